@@ -50,6 +50,7 @@ matrix_clamp.sv
 matrix_output.sv
 matrix_tracker.sv
 matrix_back_end.sv
+matrix_delivery.sv
 
 // Control
 matrix_command.sv

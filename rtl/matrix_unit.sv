@@ -65,20 +65,16 @@ module matrix_unit
   localparam int Spare = PipelineDepth - CommandCycles - matrix_core_pkg::StageTag - StageResult -
                          QueueCycles;
 
-  command_t offered;
-  // The rows that M can name are fewer than its field can count.
-  /* verilator lint_off UNUSEDSIGNAL */
-  command_t command;
-  /* verilator lint_on UNUSEDSIGNAL */
+  command_t offered, command;
   format_t  format;
-  logic     is_float, launch, drained_q;
+  logic     is_float, launch, drained;
 
   assign offered = {
     cmd_m_i, cmd_k_tiles_i, cmd_n_tiles_i, cmd_k_last_i, cmd_n_last_i,
     cmd_act_type_i, cmd_wgt_type_i, cmd_scale_type_i, cmd_res_type_i,
     cmd_rounding_i, cmd_saturate_i, cmd_start_i, cmd_finish_i, cmd_low_i, cmd_high_i
   };
-  assign done_o = drained_q || error_o;
+  assign done_o = drained || error_o;
 
   matrix_command #(
     .Rows           (Rows),
@@ -95,7 +91,7 @@ module matrix_unit
     .res_format_o(format),
     .launch_o    (launch),
     .refuse_o    (error_o),
-    .drained_i   (drained_q)
+    .drained_i   (drained)
   );
 
   logic                          beat_valid, beat_ready, beat_last, row_valid, row_ready;
@@ -164,83 +160,24 @@ module matrix_unit
     .dots_o      (dots)
   );
 
-  logic                 channel_room, channels_valid, channels_taken;
-  logic [3*Cols*32-1:0] channels;
-
-  assign chn_ready_o = channels_due && channel_room;
-
-  matrix_fifo #(
-    .Width(3 * Cols * 32),
-    .Words(ChannelBeats)
-  ) u_channels (
-    .valid_i(chn_valid_i && channels_due),
-    .ready_o(channel_room),
-    .data_i (chn_data_i),
-    .valid_o(channels_valid),
-    .ready_i(channels_taken),
-    .data_o (channels),
-    .*
-  );
-
-  logic               result_valid, result_room, queued_valid, queued_ready, last_row;
-  logic [Cols*33-1:0] result, queued;
-
-  matrix_back_end #(
+  matrix_delivery #(
     .Cols           (Cols),
     .AccumulatorRows(AccumulatorRows),
-    .Spare          (Spare > 0 ? Spare : 0)
-  ) u_back_end (
-    .clk_i,
-    .rst_ni,
-    .launch_i        (launch),
-    .is_lone_i       (command.start && command.finish),
-    .is_float_i      (is_float),
-    .format_i        (format),
-    .rounding_i      (command.rounding),
-    .saturate_i      (command.saturate),
-    .low_i           (command.low),
-    .high_i          (command.high),
-    .n_last_i        (command.n_last),
-    .tag_i           (dot_tag),
-    .dots_i          (dots),
-    .channels_i      (channels),
-    .channels_taken_o(channels_taken),
-    .valid_o         (result_valid),
-    .result_o        (result),
-    .last_o          (last_row)
-  );
-
-  matrix_fifo #(
-    .Width(Cols * 33),
-    .Words(ResultBeats)
-  ) u_results (
-    .valid_i(result_valid),
-    .ready_o(result_room),
-    .data_i (result),
-    .valid_o(queued_valid),
-    .ready_i(queued_ready),
-    .data_o (queued),
+    .Spare          (Spare > 0 ? Spare : 0),
+    .ResultBeats    (ResultBeats),
+    .ChannelBeats   (ChannelBeats)
+  ) u_delivery (
+    .launch_i      (launch),
+    .command_i     (command),
+    .is_float_i    (is_float),
+    .format_i      (format),
+    .tag_i         (dot_tag),
+    .dots_i        (dots),
+    .channels_due_i(channels_due),
+    .results_owed_i(results_owed),
+    .drained_o     (drained),
     .*
   );
-
-  matrix_skid #(Cols * 33) u_result_skid (
-    .valid_i(queued_valid),
-    .ready_o(queued_ready),
-    .data_i (queued),
-    .valid_o(res_valid_o),
-    .ready_i(res_ready_i),
-    .data_o ({res_invalid_o, res_data_o}),
-    .*
-  );
-
-  // The last row takes a result's time through the queue, whether or not it is one.
-  logic queueing_q, ending_q;
-
-  always_ff @(posedge clk_i) begin
-    queueing_q <= rst_ni && last_row;
-    ending_q <= rst_ni && (queueing_q || (ending_q && results_owed));
-    drained_q <= rst_ni && ending_q && !results_owed;
-  end
 
 `ifndef SYNTHESIS
   matrix_stream_check #(Cols * 33) u_check_res (
@@ -249,8 +186,6 @@ module matrix_unit
 
   always_ff @(posedge clk_i) begin
     if (rst_ni) begin
-      ChannelsArePresent : assert (!channels_taken || channels_valid);
-      ResultsHaveRoom : assert (!result_valid || result_room);
       IdleUnitIsSilent :
       assert (!cmd_ready_o || !(wgt_ready_o || act_ready_o || chn_ready_o || res_valid_o));
     end

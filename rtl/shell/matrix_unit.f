@@ -26,6 +26,7 @@
 ../matrix_output.sv
 ../matrix_tracker.sv
 ../matrix_back_end.sv
+../matrix_delivery.sv
 ../matrix_command.sv
 ../matrix_walker.sv
 matrix_feeder.sv

@@ -7,7 +7,7 @@ from penhold.spec.chip.array import MacArray
 from tb.env.bfm import Cycle
 from tb.settings import BRANCH_COLS, Element
 
-_DOT, _BACK = "u_core.g_branch[{}].u_dot.", "u_back_end.g_branch[{}]."
+_DOT, _BACK = "u_core.g_branch[{}].u_dot.", "u_delivery.u_back_end.g_branch[{}]."
 
 # An instance, its enable, and a port with an element for each row, each column, or both.
 # tb/ports.vlt makes them visible.

@@ -9,9 +9,9 @@ localparam int CoreStages = matrix_core_pkg::StageTag;
 tally_t results_held, channels_claimed;
 
 always_comb begin
-  results_held = tally_t'(u_results.fill_q) + queued_valid + u_result_skid.full_q +
-                 tally_t'($countones(u_back_end.u_tracker.emit_q));
-  channels_claimed = tally_t'($countones(u_back_end.u_tracker.hop_q[StageSum-1:1]));
+  results_held = tally_t'(u_delivery.u_results.fill_q) + u_delivery.queued_valid + u_delivery.u_result_skid.full_q +
+                 tally_t'($countones(u_delivery.u_back_end.u_tracker.emit_q));
+  channels_claimed = tally_t'($countones(u_delivery.u_back_end.u_tracker.hop_q[StageSum-1:1]));
   for (int s = 1; s <= CoreStages; s++) begin
     results_held += u_core.tags_q[s].emit;
     channels_claimed += u_core.tags_q[s].emit && u_core.tags_q[s].tile_start;
@@ -33,12 +33,12 @@ always_comb begin
     in_order &= u_core.tags_q[s] == 0 || (u_core.tags_q[s].valid && lasts != 0);
   end
   for (int s = 1; s <= StageResult + Spare; s++) begin
-    lasts += u_back_end.u_tracker.last_q[s];
+    lasts += u_delivery.u_back_end.u_tracker.last_q[s];
     if (s < StageSum) begin
-      in_order &= !(u_back_end.u_tracker.valid_q[s] || u_back_end.u_tracker.hop_q[s]) || lasts != 0;
+      in_order &= !(u_delivery.u_back_end.u_tracker.valid_q[s] || u_delivery.u_back_end.u_tracker.hop_q[s]) || lasts != 0;
     end
   end
-  lasts += tally_t'(queueing_q) + ending_q + drained_q;
+  lasts += tally_t'(u_delivery.queueing_q) + u_delivery.ending_q + drained;
 end
 
 // Weights and channel values are due for just the tiles whose rows have yet to start.
@@ -81,18 +81,18 @@ logic stirs;
 
 assign stirs = u_sequencer.issuing || u_sequencer.row_waits || u_core.tags_q != 0 ||
                u_sequencer.loading || beat_waits || u_core.shadow_full_q || channels_due ||
-               u_back_end.u_tracker.valid_q != 0 || u_back_end.u_tracker.hop_q[AddStages:1] != 0 ||
+               u_delivery.u_back_end.u_tracker.valid_q != 0 || u_delivery.u_back_end.u_tracker.hop_q[AddStages:1] != 0 ||
                u_sequencer.owed_q != 0 || res_valid_o;
 
 always_ff @(posedge clk_i) begin
   if (rst_ni) begin
     ResultsLemma : assert (results_held == u_sequencer.owed_q && results_held <= ResultBeats);
     ChannelsLemma :
-    assert (u_channels.fill_q <= ChannelBeats &&
-            channels_claimed + u_sequencer.unclaimed_q == tally_t'(u_channels.fill_q) + channels_valid);
+    assert (u_delivery.u_channels.fill_q <= ChannelBeats &&
+            channels_claimed + u_sequencer.unclaimed_q == tally_t'(u_delivery.u_channels.fill_q) + u_delivery.channels_valid);
     LastRowLemma : assert (in_order && lasts == u_command.running_q);
     TilesLemma : assert (sound && swaps_left == tiles_due && claims_left == channels_left);
-    QuietLemma : assert (!stirs || (u_command.running_q && !drained_q));
+    QuietLemma : assert (!stirs || (u_command.running_q && !drained));
     CommandLemma : assert (!(u_command.checking_q && u_command.deciding_q));
   end
 end

@@ -16,7 +16,11 @@ WRONG_SIGN = (
 )
 MISSING_RESET = ("matrix_command.sv", "      holding_q <= 1'b0;\n", "")
 EARLY_OVERWRITE = ("matrix_core.sv", "!shadow_full_q || swap;", "!shadow_full_q || issue;")
-DROPPED_RESULT = ("matrix_unit.sv", ".ready_i(res_ready_i),\n    .data_o", ".ready_i('1), .data_o")
+DROPPED_RESULT = (
+    "matrix_delivery.sv",
+    ".ready_i(res_ready_i),\n    .data_o",
+    ".ready_i('1), .data_o",
+)
 
 
 def edited_rtl(folder, *edits):
