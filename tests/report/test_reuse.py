@@ -79,7 +79,7 @@ def assert_adds_up(report, stages=1):
         pytest.param({"prompt_tokens": 53, "new_tokens": 13}, marks=slow),
         pytest.param({"prompt_tokens": 16, "new_tokens": 4, "batch": 3}, marks=slow),
         pytest.param({"prompt_tokens": 40, "new_tokens": 3, "cards": 4, "pipeline": 2}, marks=slow),
-        pytest.param({"prompt_tokens": 20, "new_tokens": 3, "ccus": 2}, marks=slow),
+        {"prompt_tokens": 20, "new_tokens": 3, "ccus": 2},
     ],
 )
 def test_every_figure_of_a_language_model(config, options, monkeypatch):
@@ -156,6 +156,14 @@ def test_every_figure_of_a_topology(tmp_path, short_is_long, options):
     assert not list(differences(sampled.to_dict(), exact.to_dict()))
     assert sampled.shared_sizes == pytest.approx(exact.shared_sizes, rel=0.01)
     assert_adds_up(sampled)
+
+
+def test_each_ccu_of_a_topology_has_its_own_share(tmp_path, short_is_long):
+    """Only one CCU can work on the last layer, which is simulated whole."""
+    path = gemms(tmp_path / "net.csv", *[(30001, 64, 128)] * 2, (1, 8, 100_000))
+    sampled, exact = (simulate(path, chip="tiny", exact=e, ccus=2) for e in (False, True))
+    assert sampled.estimated
+    assert not list(differences(sampled.to_dict()["by_ccu"], exact.to_dict()["by_ccu"]))
 
 
 @pytest.mark.parametrize("row", [(1, 20_000, 1, 3, 32, 32, 1), (4, 4, 1, 1, 70_000, 32, 1)])

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from penhold.spec.calbin import Calbin, LayerInfo, ModelType, SubModel
 from penhold.spec.calbin.contents import Outline
 from penhold.spec.chip import Chip
 from penhold.spec.formats import Array
+from penhold.spec.job import slot_of
 from penhold.spec.llm import EXPERT_ROWS, HEAD, PAGES_ROW, RECEIVE_ROW, TILE_MARK, LlmInfo
 from penhold_sim.measure import scaling
 from penhold_sim.measure.llm_cards import StandIns
@@ -35,6 +37,7 @@ class _Part(NamedTuple):
     job: Job
     figures: Array  # as simulated, then as they stand for a card of each group of experts
     network_cycles: float  # that it stands for, without waits for other cards' experts
+    counts: Array  # how many times each layer counts, in each row of `figures`
 
 
 class _Rows:
@@ -122,12 +125,15 @@ class Tally:
         self._steps_us.update(steps)
         factors = jobs, sum(steps.values()) * 1e6 / elapsed_ps, outputs
         talks = np.sum([[part.network_cycles for part in stages] for stages in parts], 0)
-        growths = [
-            scaling.Growth(simulated, groups[rank * len(groups) // self._width], *factors, talk)
-            for (simulated, *groups), talk in zip(sums.sum(0), talks, strict=True)
-            for rank in range(self._width)
-        ]
         uses = self.stand_ins.filled(meter.uses([len(ran)] * len(self._devices)))
+        growths = []
+        for stage, (figures, talk) in enumerate(zip(sums.sum(0), talks, strict=True)):
+            shares = _shares([stages[stage] for stages in parts], uses[stage * self._width])
+            for rank in range(self._width):
+                pair = [0, 1 + rank * (len(figures) - 1) // self._width]
+                own = {ccu: rows[pair] for ccu, rows in shares.items()}
+                simulated, whole = figures[pair]
+                growths.append(scaling.Growth(simulated, whole, *factors, talk, own))
         self._uses.append(list(map(scaling.Growth.apply, growths, uses)))
 
     def _part(
@@ -152,7 +158,8 @@ class Tally:
                 whole[at] += max(scaling.cycles_of(busiest - whole), 0)
         for layer, row in zip(model.layers, groups[0], strict=True):
             self._rows.add(layer, row)
-        return _Part(model, job, np.sum([rows, *groups], 1), talk)
+        counts = np.vstack([np.ones(len(rows)), (times * counts)[:-1]])
+        return _Part(model, job, np.sum([rows, *groups], 1), talk, counts)
 
     def _routes(self, call: Call, stage: range, job: Job, weight: float) -> Array:
         """(jobs, a stage's layers, rows, chosen): those of some of the `weight` jobs that this one
@@ -190,6 +197,16 @@ class Tally:
             rtl_cycles=sum(job.rtl_cycles for job in jobs),
             repeats=repeats,
         )
+
+
+def _shares(parts: Sequence[_Part], card: CardUse) -> dict[int, Array]:
+    """The sum of the parts' `figures` for each CCU that shared some."""
+    found: dict[int, Array] = {}
+    for part, (ccu, profiles) in product(parts, enumerate(card.shares)):
+        if ccu // part.model.ccus == slot_of(part.job.slot) and part.job.finish_ps in profiles:
+            rows = scaling.as_rows(profiles[part.job.finish_ps])
+            found[ccu] = found.get(ccu, 0) + part.counts @ rows
+    return found
 
 
 def _span_ps(chip: Chip, parts: list[list[_Part]], rows: Array, slots: int) -> float:

@@ -3,11 +3,16 @@
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from penhold.driver import Device, Job
 from penhold.spec.calbin import SubModel
+from penhold.spec.formats import Array
 from penhold_sim.card.trace import Trace
 from penhold_sim.results.phase import CardUse, Phase
+
+if TYPE_CHECKING:
+    from penhold_sim.card.card import Card
 
 
 class Meter:
@@ -16,12 +21,14 @@ class Meter:
     def __init__(self, devices: Sequence[Device]) -> None:
         self._devices = devices
         self._before = [(use, len(trace)) for use, trace in map(_reading, devices)]
+        self._shares = list(map(_kept_shares, devices))
         self._start_s = time.perf_counter()
 
     def uses(self, jobs: Sequence[int]) -> tuple[CardUse, ...]:
         """What each card has done since then, in that many jobs."""
         uses = []
-        for device, (before, traced), count in zip(self._devices, self._before, jobs, strict=True):
+        cards = zip(self._devices, self._before, self._shares, jobs, strict=True)
+        for device, (before, traced), shares, count in cards:
             now, trace = _reading(device)
             use = replace(
                 now,
@@ -30,6 +37,7 @@ class Meter:
                 trace=trace[traced:],
                 dram_banks=now.dram_banks - before.dram_banks,
                 sram_banks=now.sram_banks - before.sram_banks,
+                shares=shares,
             )
             uses.append(use)
         return tuple(uses)
@@ -78,13 +86,25 @@ def _covered(spans: list[tuple[int, int]]) -> int:
     return total
 
 
-def _reading(device: Device) -> tuple[CardUse, Trace]:
-    """Everything since power-on."""
+def _card(device: Device) -> "Card | None":
+    """If it is in this process."""
     from penhold_sim.transports.in_process import EmuTransport
 
+    return device.transport.card if isinstance(device.transport, EmuTransport) else None
+
+
+def _kept_shares(device: Device) -> list[dict[int, Array]]:
+    kept = []
+    for pipeline in card.scheduler.pipelines if (card := _card(device)) else ():
+        pipeline.ccu.shares = {}
+        kept.append(pipeline.ccu.shares)
+    return kept
+
+
+def _reading(device: Device) -> tuple[CardUse, Trace]:
+    """Everything since power-on."""
     use = CardUse(jobs=0, counters=device.counters())
-    if not isinstance(device.transport, EmuTransport):
+    if (card := _card(device)) is None:
         return use, []
-    card = device.transport.card
     dram, sram = card.dram.bank_accesses().copy(), card.sram.bank_accesses().copy()
     return replace(use, dram_banks=dram, sram_banks=sram), card.trace or []

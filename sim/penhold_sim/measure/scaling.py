@@ -1,7 +1,7 @@
 """From what a sample counted to what the work that it stands for would have."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from math import ceil
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from penhold.spec.chip import Chip
 from penhold.spec.formats import Array
-from penhold.spec.job import CAUSES, CCU_COUNTERS, PROFILE
+from penhold.spec.job import CAUSES, CCU_COUNTERS, PROFILE, ccu_name
 from penhold_sim.results.phase import CardUse
 
 COLUMNS = PROFILE.names or ()
@@ -53,6 +53,8 @@ class Growth:
     `simulated` and `whole` are the first card's PROFILE columns, summed over layers and jobs.
     `jobs` and `time` are factors, and so is `outputs` if not every job has some.
     `network_cycles` are the whole's, if some of that column is spent waiting.
+    `shares` has a `simulated` and a `whole` for each CCU that shared jobs, by its number, as
+    its part differs from layer to layer.
     """
 
     def __init__(
@@ -63,6 +65,7 @@ class Growth:
         time: float,
         outputs: float | None = None,
         network_cycles: float | None = None,
+        shares: Mapping[int, Array] | None = None,
     ) -> None:
         self._columns = {
             name: (before, after)
@@ -72,6 +75,10 @@ class Growth:
         before, after = self._columns["network_busy_cycles"]
         self._columns["traffic"] = before, after if network_cycles is None else network_cycles
         self._jobs, self._time, self._outputs = jobs, time, outputs or jobs
+        self._of_ccus = {
+            ccu_name(ccu): Growth(before, after, jobs, time)
+            for ccu, (before, after) in (shares or {}).items()
+        }
 
     def apply(self, card: CardUse) -> CardUse:
         factors = {name: self._factor(name) for name in card.counters}
@@ -94,9 +101,10 @@ class Growth:
         first, _, rest = counter.partition("_")
         if first in _OF_JOBS:
             return self._outputs if "to_host" in counter else self._jobs
-        if counter not in CCU_COUNTERS and first not in _GROWS_WITH and rest in CCU_COUNTERS:
-            return self._factor(rest)  # one CCU's part
         waiting = counter.endswith(("_idle_cycles", "_stalled_cycles"))
+        if counter not in CCU_COUNTERS and first not in _GROWS_WITH and rest in CCU_COUNTERS:
+            is_common = waiting or rest == "cycles"
+            return (self if is_common else self._of_ccus.get(first, self))._factor(rest)
         column = counter if counter in self._columns else _GROWS_WITH.get(first)
         before, after = self._columns["cycles" if waiting or not column else column]
         return after / before if before else self._jobs

@@ -71,7 +71,13 @@ class Topology:
         compute_us = phase.steps_us["compute"] + gained * self._chip.ccu.cycle_ps / 1e6
         added_ps = scaling.added_ps(self._chip, gained, round(phase.cards[0].jobs), phase.slots)
         longer = 1 + added_ps / 1e6 / phase.total_us
-        growth = scaling.Growth(sampled.sum(0), rows.sum(0), jobs=1, time=longer)
+        counts = np.stack([np.ones(len(sampled)), np.bincount(self._places, weights)])
+        shares = {
+            ccu: counts @ sum(map(scaling.as_rows, own.values()))
+            for ccu, own in enumerate(phase.cards[0].shares)
+            if own
+        }
+        growth = scaling.Growth(sampled.sum(0), rows.sum(0), jobs=1, time=longer, shares=shares)
         return replace(
             phase,
             model=replace(phase.model, layers=infos, allocations=()),

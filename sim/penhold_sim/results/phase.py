@@ -44,6 +44,8 @@ class CardUse:
         default_factory=lambda: np.zeros((0, 0), int)
     )  # accesses, by channel and bank
     sram_banks: Array = field(default_factory=lambda: np.zeros(0, int))
+    # For each CCU, its own profiles of the jobs that it shared, by the times that they ended.
+    shares: Sequence[Mapping[int, Array]] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -47,6 +47,8 @@ class Ccu:
         self.blocks = Blocks(env, chip, index, memory, datapath, cpu, network, trace, seed, timer)
         self.totals: Counter[str] = Counter()
         self.member: Member | None = None
+        # If set, it gets this CCU's own profile of each shared job, by the time that it ended.
+        self.shares: dict[int, Array] | None = None
 
     def abort(self) -> None:
         """Drop the job in hand, on all its CCUs. Its `done` never happens."""
@@ -130,6 +132,8 @@ class Run:
             )
             ccu.totals.update(counters)
             profiles.append(profile)
+            if ccu.shares is not None and len(self._ccus) > 1:
+                ccu.shares[int(job.env.now)] = profile
         self.live = False
         self.done.succeed(combine(profiles))
 
