@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,6 +14,7 @@ from penhold.spec.affine import Affine
 from penhold.spec.isa import OPCODES, Instruction, Modify
 
 _OPCODE_OF = {kind: bytes([opcode]) for opcode, kind in OPCODES.items()}
+_SIZES = {code: struct.calcsize(f"<{code}") for code in "?Biqd"}
 
 
 class Layout(NamedTuple):
@@ -20,6 +22,7 @@ class Layout(NamedTuple):
 
     formats: str  # a `struct` code for each number
     names: list[str]
+    places: list[tuple[int, int]]  # of each: how many bytes before the end it starts, and its size
     packer: struct.Struct
     flatten: Callable[[Instruction], list[Any]]
     nest: Callable[[Sequence[Any]], list[Any]]
@@ -51,9 +54,10 @@ def layout(kind: type[Instruction]) -> Layout:
 
     nest = eval(f"lambda n: {walk(inspect.type_info(kind), '')}")
     codes = "".join(formats)
-    return Layout(
-        codes, names, struct.Struct(f"<{codes}"), eval(f"lambda i: [{', '.join(flat)}]"), nest
-    )
+    sizes = [_SIZES[code] for code in codes]
+    places = list(zip([*accumulate(sizes[::-1])][::-1], sizes, strict=True))
+    flatten = eval(f"lambda i: [{', '.join(flat)}]")
+    return Layout(codes, names, places, struct.Struct(f"<{codes}"), flatten, nest)
 
 
 def encode(instructions: Iterable[Instruction]) -> bytes:
@@ -63,8 +67,12 @@ def encode(instructions: Iterable[Instruction]) -> bytes:
 
 def pieces(instruction: Instruction) -> list[bytes]:
     """The encoding of each prefix that an instruction needs, then its own."""
-    form, opcode = layout(type(instruction)), _OPCODE_OF[type(instruction)]
-    numbers = form.flatten(instruction)
+    return pack(type(instruction), layout(type(instruction)).flatten(instruction))
+
+
+def pack(kind: type[Instruction], numbers: list[Any]) -> list[bytes]:
+    """The `pieces` of the instruction that has these numbers."""
+    form, opcode = layout(kind), _OPCODE_OF[kind]
     try:
         return [opcode + form.packer.pack(*numbers)]
     except struct.error:  # some numbers are known only at run time

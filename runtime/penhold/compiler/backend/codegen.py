@@ -11,10 +11,10 @@ from penhold.compiler.backend.costs import Neighbours, Room
 from penhold.compiler.backend.emit import Emitter, Ring
 from penhold.compiler.backend.geometry import tile_alignment
 from penhold.compiler.backend.indexed import group_rows, move_rows
+from penhold.compiler.backend.listing import Access, Anchor, Placed, alone, form_of
 from penhold.compiler.backend.meetings import Step
 from penhold.compiler.backend.options import BackendOptions
 from penhold.compiler.backend.planner import ALIGNMENT, Memory
-from penhold.compiler.backend.schedule import Item, Range
 from penhold.compiler.backend.sharing import share_out
 from penhold.compiler.backend.tiler import Tiler
 from penhold.compiler.constants import is_constant
@@ -42,13 +42,11 @@ from penhold.spec.isa import (
     Base,
     Call,
     Collective,
-    Engine,
     Fence,
     GroupCollective,
     Lookup,
     Part,
     Region,
-    Vector,
 )
 from penhold.spec.timing import DmaTime
 
@@ -84,7 +82,9 @@ class Generator:
 
     def program(self, nodes: Sequence[Node]) -> bytes:
         block = self._block(nodes, outermost=True)
-        parts = [b"".join(code) for code in assemble(block, len(self._emitters))]
+        parts = [
+            b"".join([each.data for each in own]) for own in assemble(block, len(self._emitters))
+        ]
         if len(parts) == 1:
             return parts[0]
         offsets = accumulate(map(len, parts), initial=len(parts) * len(encode([Part(0, 0)])))
@@ -107,7 +107,7 @@ class Generator:
                 run.steps.append(
                     self._kernel(node, beside, outermost)
                     if isinstance(node, Declared)
-                    else Step(self.layer(node), [[self._collective(node)]])
+                    else Step(self.layer(node), [self._collective(node)])
                 )
             else:
                 block.append(self._control(node))
@@ -141,10 +141,9 @@ class Generator:
                 )
             if kernel.cut_share and (cut := kernel.cut_share(tiling.sizes)):
                 self.cut_shares[node.layer] = cut
-            step.items.append(list(emitter.emit(share, tiling, homes, step.layer, tiler.room.dma)))
+            step.shares.append(emitter.emit(share, tiling, homes, step.layer, tiler.room.dma))
         if node.kernel.useful_macs:
-            works = (item.work for items in step.items for item in items)
-            macs = sum(work.macs for work in works if isinstance(work, Vector))
+            macs = sum(share.listing.vector_macs() for share in step.shares)
             self.margin_macs[node.layer] += macs - node.kernel.useful_macs
         return step
 
@@ -180,7 +179,7 @@ class Generator:
         self.commands += encoded
         return Call(self.layer(node), len(self.commands) - len(encoded), len(encoded))
 
-    def _collective(self, node: Exchange) -> Item:
+    def _collective(self, node: Exchange) -> Placed:
         source, target = self._region(node.source), self._region(node.target)
         kind, count = node.source.type, node.source.size
         fields = self.layer(node), node.kind, kind, count, node.cards, source, target
@@ -189,21 +188,20 @@ class Generator:
         network = self._chip.network
         wire_ns = 16 * node.target.type.size_bytes(node.target.size) / network.gbit_s
         cycles = (wire_ns + node.cards * network.latency_ns) * 1000 / self._chip.ccu.cycle_ps
-        return Item(
-            work, Engine.NETWORK, cycles, [self._range(node.source)], [self._range(node.target)]
-        )
+        accesses = self._access(node.source, False), self._access(node.target, True)
+        return alone(form_of(work, None, cycles, accesses))
 
     def _region(self, view: View) -> Region:
         assert view.is_dense
         base, offset = self._homes[view.buffer]
         return Region(base, encodable(offset + view.offset * view.type.size_bytes()))
 
-    def _range(self, view: View) -> Range:
-        base, start = self._homes[view.buffer]
+    def _access(self, view: View, write: bool) -> Access:
+        (base, start), size = self._homes[view.buffer], view.buffer.size_bytes
         if isinstance(view.offset, int):
             start += view.type.size_bytes(view.offset)
-            return base, start, start + view.type.size_bytes(view.size)
-        return base, start, start + view.buffer.size_bytes
+            size = view.type.size_bytes(view.size)
+        return Access(write, base, Anchor(), start, start + size)
 
 
 def _is_in_place(loop: Repeat) -> bool:

@@ -10,13 +10,14 @@ def link(nodes: Array, accesses: Array, stretches: Array, edges: Array, given: i
     """Add to the `given` edges, and chain them all to their nodes. Returns how many there are,
     which may be more than `edges` had room for."""
     count = given
-    for item in range(len(nodes)):
-        node, first = nodes[item], nodes[nodes[item].stream]
-        node.first_in = node.first_out = NONE
+    for node in nodes:
+        node.first_in = node.first_out = node.stream_end = NONE
         node.missing = 0
-        if node.stream != item:
-            count = _add(edges, count, first.stream_end, item)
-        first.stream_end = item
+    for item in range(len(nodes)):
+        stream = nodes[nodes[item].stream]
+        if stream.stream_end != NONE:
+            count = _add(edges, count, stream.stream_end, item)
+        stream.stream_end = item
     count = _sweep(accesses, stretches, edges, count, 1)
     count = _sweep(accesses, stretches, edges, count, -1)
     for at in range(count if count <= len(edges) else 0):

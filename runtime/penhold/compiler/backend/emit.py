@@ -1,24 +1,31 @@
-"""Unrolls a tiled kernel into its loads, calls and stores, in sequence."""
+"""Lists a tiled kernel's loads, calls and stores, in sequence. Like kernels share a listing."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import cache
-from itertools import product
-from math import prod
-from operator import itemgetter, mul
+import struct
+from collections.abc import Hashable, Iterator, Sequence
+from functools import cache, partial
+from operator import add
 
-from penhold.compiler.backend.geometry import Geometry, aligned, tile_alignment
+import msgspec
+
+from penhold.compiler.backend.geometry import tile_alignment
+from penhold.compiler.backend.listing import Access, Anchor, Form, Listing, Placed, form_of
 from penhold.compiler.backend.planner import Home
-from penhold.compiler.backend.schedule import Item, ranges
 from penhold.compiler.backend.sharing import Share
-from penhold.compiler.backend.tiler import Buffers, Tiling
-from penhold.compiler.backend.transfers import Mover
+from penhold.compiler.backend.tiler import Tiling, outline
+from penhold.compiler.backend.walk import Walk, add_forms, at_tile
 from penhold.compiler.kernel import Argument, Call, Kernel, Place
+from penhold.errors import InputError
 from penhold.spec.calbin import LayerInfo
 from penhold.spec.chip import Chip
-from penhold.spec.isa import Base, Copy, Engine, Operand, Region
+from penhold.spec.encoding import layout
+from penhold.spec.footprint import footprint
+from penhold.spec.isa import Base, Matrix, Operand, Work
 from penhold.spec.timing import DmaTime
 
-_Point = tuple[int, ...]  # a number for each axis
+_ACCUMULATORS = Base.L1, Anchor(), 1 << 40, (1 << 40) + 1
+_MARK_BITS = 34
+_UNMARKED = 0, Anchor()
+_exactly = msgspec.msgpack.Encoder(enc_hook=repr).encode  # which tells -0.0 from 0.0
 
 
 class Ring:
@@ -45,202 +52,151 @@ class Ring:
         return places
 
 
-class _Slots:
-    """An argument's room in L1, and which tiles are there."""
-
-    def __init__(
-        self, argument: Argument, buffers: Buffers, tiling: Tiling, kernel: Kernel, alignment: int
-    ) -> None:
-        self.argument = argument
-        self.buffers = buffers
-        self.geometry = geometry = Geometry(argument, buffers.resident)
-        size = geometry.size_bytes(tiling.sizes)
-        self.slot_bytes = 0 if argument.alias else aligned(size, alignment)
-        tiles = prod(-(-kernel.axes[a].extent // tiling.sizes[a]) for a in geometry.axes)
-        self.stage_bytes = self.slot_bytes * tiles * buffers.staged
-        self.carries = any(kernel.axes[axis].carried for axis in geometry.axes)
-        self.holder = self  # whose room its tiles are in
-        self.start = self.stage_start = self.address = 0
-        self.inset = 0  # of the current tile's part of a resident argument, in bytes
-        self.key: Hashable = None  # of the current tile
-        followed = [axis for axis in geometry.follows if axis is not None]
-        self._key_of: Callable[[_Point], Hashable] = (
-            itemgetter(*followed) if followed else lambda _: ()
-        )
-        self._held: dict[Hashable, int] = {}
-        self._turn = 0
-
-    def select(self, starts: _Point, sizes: _Point) -> bool:
-        """Make a tile the current one, in the oldest slot if it is new. Returns whether it is."""
-        if (key := self._key_of(starts)) == self.key:
-            return False
-        self.key, geometry, held = key, self.geometry, self._held
-        if self.buffers.resident:
-            index = geometry.indices(starts, geometry.follows)
-            self.inset = sum(map(mul, index, geometry.layout(sizes).strides)) * geometry.item_bytes
-            key = ()
-        if new := key not in held:
-            if len(held) == self.buffers.slots:
-                del held[next(iter(held))]
-            held[key] = self.start + self._turn % self.buffers.slots * self.slot_bytes
-            self._turn += 1
-        self.address = held[key]
-        return new
-
-
-class _Loader:
-    """Brings an argument's tiles to its slots. A staged one goes to the SRAM the first time."""
-
-    def __init__(self, slots: _Slots, home: Home, layer: int, dma: DmaTime) -> None:
-        engine = Engine.STAGE if slots.buffers.staged else Engine.LOAD
-        self._slots, self._layer, self._dma = slots, layer, dma
-        self._mover = Mover(slots.geometry, home, engine, dma)
-        self._stream = object()
-        self._staged: dict[Hashable, int] = {}
-        self._from_sram: dict[tuple[int, int], Item] = {}
-
-    def items(self, starts: _Point, sizes: _Point) -> list[Item]:
-        slots, staged, items = self._slots, self._staged, []
-        if not slots.buffers.staged:
-            return self._mover.items(self._layer, starts, sizes, Base.L1, slots.address)
-        if slots.key not in staged:
-            at = staged[slots.key] = slots.stage_start + len(staged) * slots.slot_bytes
-            items = self._mover.items(self._layer, starts, sizes, Base.SRAM_SCRATCH, at)
-        if (ends := (staged[slots.key], slots.address)) not in self._from_sram:
-            self._from_sram[ends] = self._dense_copy(*ends, sizes)
-        return [*items, self._from_sram[ends]]
-
-    def _dense_copy(self, source: int, target: int, sizes: _Point) -> Item:
-        geometry = self._slots.geometry
-        item, count = geometry.item_bytes, prod(geometry.layout(sizes).shape)
-        ends = Region(Base.SRAM_SCRATCH, source, (item,)), Region(Base.L1, target, (item,))
-        size = item * count
-        reads, writes = (((end.base, end.offset, end.offset + size),) for end in ends)
-        copy = Copy(self._layer, Engine.LOAD, item, (count,), *ends)
-        return Item(copy, self._stream, self._dma.cycles(size, size, False), reads, writes)
-
-
-class _Caller:
-    """A call's items for each tile. They are made again only if something that the call looks at
-    has changed."""
-
-    def __init__(self, call: Call, layer: int) -> None:
-        self.call, self.layer = call, layer
-        self.operands: dict[_Slots, None] = {}
-        self.reads_starts = False
-        self.stream = object()  # its own, so one tile's late calls let the next tile's pass
-        self.cycles = cache(lambda sizes: float(call.cycles(sizes)))
-        self.made: dict[Hashable, list[Item]] = {}
-
-    def is_due(self, first: bool, last: bool) -> bool:
-        return {Place.PROLOG: first, Place.BODY: True, Place.EPILOG: last}[self.call.place]
-
-
 class Emitter:
-    """Also the `Tile` that calls see."""
+    """For one CCU."""
+
+    def __init__(self, chip: Chip, stage: Ring, layers: dict[LayerInfo, int]) -> None:
+        self._chip, self._layers = chip, layers
+        self._alignment = tile_alignment(chip.l1)
+        self._l1 = Ring(0, chip.l1.size)
+        self.stage = stage
+        self._walks: dict[Hashable, Walk] = {}
+        self._listings: dict[Hashable, Listing] = {}
+
+    def emit(
+        self, share: Share, tiling: Tiling, homes: Sequence[Home | None], layer: int, dma: DmaTime
+    ) -> Placed:
+        kernel, numbers = share.kernel, self._layers
+        key = (*kernel.axes, share.origin, tiling, dma, *_transfers(kernel, homes))
+        if (walk := self._walks.get(key)) is None:
+            walk = self._walks[key] = Walk(share, tiling, homes, self._alignment, dma)
+        layers = [
+            numbers.setdefault(call.layer, len(numbers)) if call.layer else layer
+            for call in kernel.calls
+        ]
+        symbols = [0, layer, layers[-1] if layers else layer]
+        in_l1 = self._l1.take([slots.l1_bytes for slots in walk.slots])
+        in_sram = self.stage.take([slots.stage_bytes for slots in walk.slots])
+        for start, stage_start, home in zip(in_l1, in_sram, homes, strict=True):
+            symbols += start, stage_start, home.offset if home else 0
+        calls = _Calls(kernel, walk, symbols, self._chip)
+        likeness = calls.likeness()
+        if (listing := self._listings.get(likeness)) is None:
+            listing = calls.listing()
+            if kernel.signature is not None and not calls.start_reads:
+                self._listings[likeness] = listing
+        return Placed(listing, symbols + layers)
+
+
+def _transfers(kernel: Kernel, homes: Sequence[Home | None]) -> Iterator[Hashable]:
+    """All that each argument's slots and transfers depend on."""
+    for argument, home in zip(kernel.arguments, homes, strict=True):
+        view, holder = argument.view, argument.alias and kernel.arguments.index(argument.alias)
+        fill = float(view.fill).hex()  # -0.0 is not 0.0
+        yield outline(argument), holder, home and home.base, view.offset, view.buffer.size, fill
+
+
+class _Calls:
+    """Makes the forms of a kernel's calls, and is the `Tile` that they see.
+
+    That tile's layer and offsets are marks: each is in the right place within a word of L1, but
+    far from all others, so any number near it in an instruction counts from the mark's anchor."""
 
     layer: int
     sizes: tuple[int, ...]
     first: bool
     last: bool
-    _starts: tuple[int, ...]
-    _caller: _Caller
 
-    def __init__(self, chip: Chip, stage: Ring, layers: dict[LayerInfo, int]) -> None:
-        self._layers = layers
-        self._cols = chip.array.cols
-        self._alignment = tile_alignment(chip.l1)
-        self._l1 = Ring(0, chip.l1.size)
-        self.stage = stage
-        self._slots: dict[Argument, _Slots] = {}
+    def __init__(self, kernel: Kernel, walk: Walk, symbols: Sequence[int], chip: Chip) -> None:
+        self._kernel, self._walk, self._symbols, self._cols = kernel, walk, symbols, chip.array.cols
+        self._slots = dict(zip(kernel.arguments, walk.slots, strict=True))
+        self._word = chip.l1.bank_bytes_per_cycle
+        self._spacing = self._word << _MARK_BITS
+        self._marks: dict[int, tuple[int, Anchor]] = {}
+        self.start_reads = 0
+        self._tile = 0
 
     @property
     def starts(self) -> tuple[int, ...]:
-        self._caller.reads_starts = True
-        return self._starts
+        self.start_reads += 1
+        return self._walk.tiles[self._tile].starts
 
     def operand(self, argument: Argument) -> Operand:
         slots = self._slots[argument]
-        self._caller.operands[slots] = None
-        layout, size = slots.geometry.layout(self.sizes), slots.geometry.item_bytes
-        address = slots.holder.address + slots.inset + layout.origin * size
-        return Operand(argument.view.type, address, tuple([s * size for s in layout.strides]))
+        anchor, geometry = slots.operand, slots.geometry
+        tile, size = geometry.layout(self.sizes), geometry.item_bytes
+        address = self._symbols[anchor.symbol] + at_tile(
+            self._walk.columns[anchor.column], self._tile
+        )
+        offset = self._mark(anchor, address % self._word) + tile.origin * size
+        return Operand(argument.view.type, offset, tuple([s * size for s in tile.strides]))
 
-    def emit(
-        self, share: Share, tiling: Tiling, homes: Sequence[Home | None], layer: int, dma: DmaTime
-    ) -> list[Item]:
-        kernel, numbers = share.kernel, self._layers
-        placed = list(zip(self._allot(kernel, tiling), homes, strict=True))
-        loads = [
-            (slots, _Loader(slots, home, layer, dma) if home and slots.argument.loaded else None)
-            for slots, home in placed
-        ]
-        stores = [
-            (slots, Mover(slots.geometry, home, Engine.STORE, dma))
-            for slots, home in placed
-            if home and slots.argument.stored
-        ]
-        callers = [
-            _Caller(call, numbers.setdefault(call.layer, len(numbers)) if call.layer else layer)
-            for call in kernel.calls
-        ]
-        due = {
-            ends: [caller for caller in callers if caller.is_due(*ends)]
-            for ends in product((False, True), repeat=2)
-        }
-        stored_in = callers[-1].layer if callers else layer
-        items: list[Item] = []
-        for starts, sizes, first, last in _tiles(share, tiling):
-            self._starts, self.sizes, self.first, self.last = starts, sizes, first, last
-            for slots, loader in loads:
-                if slots.select(starts, sizes) and loader:
-                    items += loader.items(starts, sizes)
-            for caller in due[first, last]:
-                self._caller, self.layer = caller, caller.layer
-                items += caller.made.get(self._looked_at()) or self._call()
-            for slots, mover in stores:
-                if last or slots.carries:
-                    items += mover.items(stored_in, starts, sizes, Base.L1, slots.holder.address)
-        return items
+    def likeness(self) -> Hashable:
+        """Kernels that agree in this have one listing, unless their calls look at where a tile is.
+        The first tile is the largest, so it shows whatever a signature leaves out."""
+        calls = enumerate(self._kernel.calls)
+        works = [(call.place, self._works(number, 0)) for number, call in calls]
+        return self._walk, self._kernel.signature, self.start_reads, _exactly(works)
 
-    def _allot(self, kernel: Kernel, tiling: Tiling) -> list[_Slots]:
-        every = [
-            _Slots(argument, buffers, tiling, kernel, self._alignment)
-            for argument, buffers in zip(kernel.arguments, tiling.buffers, strict=True)
-        ]
-        self._slots = {slots.argument: slots for slots in every}
-        in_l1 = self._l1.take([slots.slot_bytes * slots.buffers.slots for slots in every])
-        in_sram = self.stage.take([slots.stage_bytes for slots in every])
-        for slots, start, stage_start in zip(every, in_l1, in_sram, strict=True):
-            slots.start, slots.stage_start = start, stage_start
-            slots.holder = self._slots[slots.argument.alias or slots.argument]
-        return every
+    def listing(self) -> Listing:
+        walk, tiles = self._walk, self._walk.tiles
+        by_tile = [list(loads) for loads in walk.loads]
+        every = range(len(tiles.trips))
+        alike = 4 * tiles.kinds((), every) + 2 * tiles.first + tiles.last
+        due = {Place.PROLOG: tiles.first, Place.BODY: True, Place.EPILOG: tiles.last}
+        for number, call in enumerate(self._kernel.calls):
+            make = partial(self._forms, number, call)
+            add_forms(by_tile, tiles.where(due[call.place]), alike, make)
+        return Listing(list(map(add, by_tile, walk.stores)), walk.moves())
 
-    def _looked_at(self) -> Hashable:
-        caller = self._caller
-        addresses = [slots.holder.address + slots.inset for slots in caller.operands]
-        return self.sizes, self.first, self.last, caller.reads_starts and self._starts, *addresses
+    def _works(self, number: int, tile: int) -> list[Work]:
+        self._tile = tile
+        _, self.sizes, self.first, self.last = self._walk.tiles[tile]
+        self.layer = self._mark(Anchor(len(self._symbols) + number), 0)
+        return list(self._kernel.calls[number].emit(self))
 
-    def _call(self) -> list[Item]:
-        caller = self._caller
-        works = list(caller.call.emit(self))
-        cycles = caller.cycles(self.sizes)
-        items = [Item(w, caller.stream, cycles / len(works), *ranges(w, self._cols)) for w in works]
-        caller.made[self._looked_at()] = items
-        return items
+    def _forms(self, number: int, call: Call, tile: int) -> tuple[list[Form], bool]:
+        """A call has its own stream, so one tile's late calls let the next tile's pass."""
+        start_reads = self.start_reads
+        works, forms = self._works(number, tile), []
+        cycles = float(call.cycles(self.sizes))
+        for work in works:
+            numbers, anchors = layout(type(work)).flatten(work), []
+            for field in _movable_fields(type(work)):
+                if isinstance(numbers[field], int):
+                    mark, anchor = self._nearest_mark(numbers[field])
+                    if mark:
+                        numbers[field] -= mark
+                        anchors.append((field, anchor))
+            accesses = self._accesses(work)
+            try:
+                forms.append(form_of(work, number, cycles / len(works), accesses, anchors, numbers))
+            except struct.error:
+                raise InputError(
+                    f"a kernel's {type(work).__name__} has a number that does not fit its field; a "
+                    "call may add to an operand's offset, but derive nothing else from it"
+                ) from None
+        return forms, self.start_reads == start_reads
+
+    def _accesses(self, work: Work) -> Iterator[Access]:
+        for touch in footprint(work, self._cols):
+            mark, anchor = self._nearest_mark(touch.offset)
+            low, high = touch.bounds()
+            yield Access(touch.write, touch.base, anchor, low - mark, high - mark)
+        if isinstance(work, Matrix):  # whole products may pass each other, but not one that is open
+            yield Access(not (work.start and work.finish), *_ACCUMULATORS)
+
+    def _mark(self, anchor: Anchor, within_word: int) -> int:
+        number = anchor.symbol * len(self._walk.columns) + anchor.column
+        mark = number * self._spacing + within_word
+        self._marks[number] = mark, anchor
+        return mark
+
+    def _nearest_mark(self, number: int) -> tuple[int, Anchor]:
+        return self._marks.get((number + self._spacing // 2) // self._spacing, _UNMARKED)
 
 
-def _tiles(share: Share, tiling: Tiling) -> Iterator[tuple[_Point, _Point, bool, bool]]:
-    """Each tile's starts and sizes, and whether it is first and last along the carried axes."""
-    loops: list[list[tuple[int, int, bool, bool]]] = []
-    for number in tiling.order:
-        axis, size = share.kernel.axes[number], tiling.sizes[number]
-        loops.append([])
-        for at in range(0, axis.extent, size):
-            left = axis.extent - at
-            ends = (at == 0, left <= size) if axis.carried else (True, True)
-            loops[-1].append((share.origin[number] + at, min(size, left), *ends))
-    position = [tiling.order.index(axis) for axis in range(len(loops))]
-    for point in product(*loops):
-        starts, sizes, firsts, lasts = zip(*map(point.__getitem__, position), strict=True)
-        yield starts, sizes, all(firsts), all(lasts)
+@cache
+def _movable_fields(kind: type[Work]) -> list[int]:
+    names = enumerate(layout(kind).names)
+    return [at for at, name in names if name.endswith(("layer", "offset", "scales", "zero_points"))]

@@ -1,67 +1,64 @@
 """Where the CCUs of a job must meet: before one touches memory that another has been using."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 
-from penhold.compiler.backend.schedule import Item
+from penhold.compiler.backend.listing import L1_START, NO_WORK, Items, Placed, alone, form_of
+from penhold.compiler.backend.schedule import Meetings
 from penhold.spec.formats import Array
-from penhold.spec.isa import READ_ONLY, Base, Signal
+from penhold.spec.isa import Signal
 
-_BASE_SHIFT = 48
 _LOOKS = 4  # earlier steps that are compared CCU by CCU; anything older is assumed to clash
-_LOW, _HIGH, _WRITE, _CCU, _ITEM = range(5)
+_LOW, _HIGH, _WRITE, _CCU, _ITEM, _STEP = range(6)
 
 
 class Step(NamedTuple):
-    """One kernel's items on each CCU that has any. Its CCUs do not depend on each other."""
+    """One kernel's work on each CCU that has any. Its CCUs do not depend on each other."""
 
     layer: int
-    items: list[list[Item]]
+    shares: list[Placed]
 
 
-def with_meetings(steps: Sequence[Step], ccus: int) -> list[list[Item]]:
+def items_of(steps: Sequence[Step], ccu: int) -> Items:
+    return Items([step.shares[ccu] if ccu < len(step.shares) else NO_WORK for step in steps])
+
+
+def with_meetings(steps: Sequence[Step], ccus: int) -> Iterator[tuple[Items, Meetings]]:
     """Each CCU's items. All signal after a step that some item must wait for. That item follows
     its own CCU's signal, so no CCU can wait for a signal that is queued behind a later wait."""
     if ccus == 1:
-        return [[item for step in steps for item in step.items[0]]]
-    accesses = [_accesses(step) for step in steps]
-    needs = _needs(accesses)
-    awaited = sorted({at for need in needs for at in need.tolist()} - {-1})
-    numbers = {at: number for number, at in enumerate(awaited, 1)}
-    result: list[list[Item]] = [[] for _ in range(ccus)]
-    signals: list[list[int]] = [[] for _ in range(ccus)]  # their places among the items
-    unsignalled: list[list[int]] = [[] for _ in range(ccus)]
-    for at, (step, table, need) in enumerate(zip(steps, accesses, needs, strict=True)):
-        for ccu, index, earlier in zip(*table[_CCU:].tolist(), need.tolist(), strict=True):
-            item = step.items[ccu][index]
-            unsignalled[ccu].append(len(result[ccu]) + index)
-            if numbers.get(earlier, 0) > item.meeting:
-                meeting = numbers[earlier]
-                follows = (signals[ccu][meeting - 1],)
-                step.items[ccu][index] = replace(item, follows=follows, meeting=meeting)
-        for own, items in zip(result, step.items, strict=False):
-            own += items
-        for ccu, own in enumerate(result if at in numbers else ()):
-            signals[ccu].append(len(own))
-            own.append(Item(Signal(step.layer), Signal, 1, [], [], unsignalled[ccu]))
-            unsignalled[ccu] = []
-    return result
+        yield items_of(steps, 0), Meetings()
+        return
+    table = np.hstack([_accesses(items_of(steps, ccu), ccu) for ccu in range(ccus)])
+    table = table[:, table[_STEP].argsort(kind="stable")]
+    by_step = np.hsplit(table, table[_STEP].searchsorted(range(1, len(steps))))
+    needs = np.concatenate(_needs(by_step))
+    awaited = np.unique(needs[needs >= 0])
+    numbers = awaited.searchsorted(needs, "right")  # of the meeting that each access waits for
+    before = awaited.searchsorted(table[_STEP])  # the signals before it
+    signals = {at: alone(form_of(Signal(steps[at].layer), None, 1)) for at in awaited.tolist()}
+    for ccu in range(ccus):
+        parts = []
+        for at, step in enumerate(steps):
+            parts += step.shares[ccu : ccu + 1] + ([signals[at]] if at in signals else [])
+        items, own = Items(parts), table[_CCU] == ccu
+        places, touching = np.flatnonzero(items.signals), table[_ITEM, own] + before[own]
+        counts = np.zeros(len(items), np.int64)
+        np.maximum.at(counts, touching, numbers[own])
+        waiting, signalled = np.flatnonzero(counts), before[own] < len(places)
+        earlier = np.concatenate([places[counts[waiting] - 1], touching[signalled]])
+        later = np.concatenate([waiting, places[before[own][signalled]]])
+        yield items, Meetings(counts, np.stack([earlier, later]))
 
 
-def _accesses(step: Step) -> Array:
+def _accesses(items: Items, ccu: int) -> Array:
     """A column for each range of shared, writable memory that an item touches."""
-    columns = [
-        ((base << _BASE_SHIFT) + low, (base << _BASE_SHIFT) + high, write, ccu, index)
-        for ccu, items in enumerate(step.items)
-        for index, item in enumerate(items)
-        for write, ranges in enumerate((item.reads, item.writes))
-        for base, low, high in ranges
-        if base is not Base.L1 and base not in READ_ONLY and low < high
-    ]
-    return np.array(columns, np.int64).reshape(-1, 5).T
+    shared = items.accesses.low < L1_START
+    item, write, low, high = (each[shared] for each in items.accesses)
+    step = np.cumsum(items.counts).searchsorted(item, "right")
+    return np.stack([low, high, write, np.full_like(item, ccu), item, step])
 
 
 def _needs(accesses: Sequence[Array]) -> list[Array]:

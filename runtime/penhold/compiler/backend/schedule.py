@@ -4,102 +4,76 @@ This is what prefetches across layers, and runs one kernel's vector work beside 
 The work is laid out in tables here, and `list_scheduling` is the compiled kernel that orders it.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable
 from functools import cache
-from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
 
+from penhold.compiler.backend.listing import Accesses, Code, Items
 from penhold.compiler.backend.schedule_tables import ACCESS, EDGE, MEETINGS, NODE, STRETCH, UNIT
 from penhold.spec import isa
-from penhold.spec.footprint import footprint
+from penhold.spec.encoding import encode
 from penhold.spec.formats import Array
-from penhold.spec.isa import READ_ONLY, Base, Engine, Matrix, Meet, Signal, Wait, Work
+from penhold.spec.isa import Engine, Meet, Wait
 from penhold.support import machine_code
 
-Range = tuple[Base, int, int]
-
-_ACCUMULATORS = Base.L1, 1 << 40, (1 << 40) + 1
-_BASE_SHIFT = 56
-_IS_WRITABLE = np.array([base not in READ_ONLY for base in Base])
 _USUAL_EDGES = 32  # of an item; with more, the kernel is run again
 
 
-class Item(Struct, gc=False):
-    """One may stand at several places in a sequence."""
+class Meetings(NamedTuple):
+    """What the job's other CCUs add to the order of one CCU's items."""
 
-    work: Work
-    stream: Hashable  # items of one stream keep their order
-    cycles: float  # an estimate
-    reads: Sequence[Range]
-    writes: Sequence[Range]
-    follows: Sequence[int] = ()  # other items, besides those that its ranges imply
-    meeting: int = 0  # how many signals of these items every CCU must have given first
+    counts: Array | int = 0  # for each item, how many signals every CCU must have given first
+    follows: Array = np.zeros((2, 0), np.int64)  # items, over those that must come after them
 
 
-def ranges(work: Work, cols: int) -> tuple[list[Range], list[Range]]:
-    """What an instruction with fixed addresses reads, and what it writes."""
-    found: tuple[list[Range], list[Range]] = [], []
-    for touch in footprint(work, cols):
-        found[touch.write].append((touch.base, *touch.bounds()))
-    if isinstance(work, Matrix):  # whole products may pass each other, but not one that is open
-        found[not (work.start and work.finish)].append(_ACCUMULATORS)
-    return found
+class Order(NamedTuple):
+    """A `sequence` of items by number. The numbers after the items' stand for the `waits`."""
+
+    items: Items
+    sequence: Array
+    waits: list[Wait | Meet]
+
+    def encoded(self) -> Code:
+        return self.items.encoded(self.sequence, [encode([wait]) for wait in self.waits])
 
 
-def schedule(items: Sequence[Item]) -> list[Work | Wait | Meet]:
+def schedule(items: Items, meetings: Meetings = Meetings()) -> Order:  # noqa: B008
     """A program with the effect of running `items` one by one, on engines that start idle."""
-    nodes = _nodes(items)
-    follows = [(other, at) for at, item in enumerate(items) for other in item.follows]
-    order = _order(nodes, _accesses(items), follows)
+    nodes = np.zeros(len(items), NODE)
+    nodes["stream"], nodes["engine"], nodes["cycles"] = items.streams, items.engines, items.cycles
+    nodes["meeting"], nodes["signals"] = meetings.counts, items.signals
+    order = _order(nodes, _records(items.accesses), meetings.follows)
     lags = nodes["lags"][order]
     places, awaited = np.nonzero(lags >= 0)
     shape = lags.max(initial=0) + 1, len(Engine), MEETINGS + 1
-    codes = lags[places, awaited], nodes["engine"][order[places]], awaited
+    codes = lags[places, awaited], items.engines[order[places]], awaited
     kinds, which = np.unique(np.ravel_multi_index(codes, shape), return_inverse=True)
     waits = [
         Meet(Engine(engine), lag) if on == MEETINGS else Wait(Engine(engine), Engine(on), lag)
         for lag, engine, on in np.transpose(np.unravel_index(kinds, shape)).tolist()
     ]
-    instructions = [*[item.work for item in items], *waits]
-    return [instructions[at] for at in np.insert(order, places, len(items) + which).tolist()]
+    return Order(items, np.insert(order, places, len(items) + which), waits)
 
 
-def _nodes(items: Sequence[Item]) -> Array:
-    nodes = np.zeros(len(items), NODE)
-    streams: dict[Hashable, int] = {}
-    nodes["stream"] = [streams.setdefault(item.stream, at) for at, item in enumerate(items)]
-    nodes["engine"] = [item.work.engine for item in items]
-    nodes["cycles"] = [item.cycles for item in items]
-    nodes["meeting"] = [item.meeting for item in items]
-    nodes["signals"] = [type(item.work) is Signal for item in items]
-    return nodes
+def _records(accesses: Accesses) -> Array:
+    records = np.empty(len(accesses.item), ACCESS)
+    records["item"], records["write"], records["low"], records["high"] = accesses
+    return records
 
 
-def _accesses(items: Sequence[Item]) -> Array:
-    """Each item's reads and then its writes."""
-    groups = [each for item in items for each in (item.reads, item.writes)]
-    numbers = np.fromiter(chain.from_iterable(chain.from_iterable(groups)), np.int64)
-    base, low, high = numbers.reshape(-1, 3).T
-    group = np.repeat(np.arange(len(groups)), np.fromiter(map(len, groups), np.int64))
-    space = (len(Base) - base) << _BASE_SHIFT  # L1 changes most, and is cheapest to change on top
-    accesses = np.empty(len(base), ACCESS)
-    accesses["item"], accesses["write"] = np.divmod(group, 2)
-    accesses["low"], accesses["high"] = space + low, space + high
-    return accesses[_IS_WRITABLE[base] & (low < high)]
-
-
-def _order(nodes: Array, accesses: Array, follows: Sequence[tuple[int, int]]) -> Array:
+def _order(nodes: Array, accesses: Array, follows: Array) -> Array:
     order, ready = np.empty(len(nodes), np.int64), np.empty((len(Engine), len(nodes)), np.int64)
     stretches = np.empty(2 * len(accesses) + 1, STRETCH)
-    room = len(follows) + _USUAL_EDGES * len(nodes)
+    given = follows.shape[1]
+    room = given + _USUAL_EDGES * len(nodes)
     while True:
-        edges, units = np.zeros(room, EDGE), np.zeros(len(Engine), UNIT)
-        edges[["earlier", "later"]][: len(follows)] = follows
+        edges, units = np.empty(room, EDGE), np.zeros(len(Engine), UNIT)
+        edges["earlier"][:given], edges["later"][:given] = follows
         tables = nodes, accesses, stretches, edges, units, ready, order
-        sizes = len(nodes), len(accesses), len(follows), room
+        sizes = len(nodes), len(accesses), given, room
         if (needed := _kernel()(*(table.ctypes.data for table in tables), *sizes)) <= room:
             return order
         room = needed

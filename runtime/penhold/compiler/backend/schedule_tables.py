@@ -13,12 +13,12 @@ NONE = -1
 NODE = np.dtype(
     [
         ("engine", "i4"),
-        ("stream", "i4"),  # named by its first item
+        ("stream", "i4"),  # the number of a node
         ("cycles", "f8"),
         ("meeting", "i4"),
         ("signals", "i4"),  # 1 if it is a `Signal`
         # The kernel fills in the rest.
-        ("stream_end", "i4"),  # the latest item of the stream that it names
+        ("stream_end", "i4"),  # the latest item of the stream that has its number
         ("first_in", "i4"),  # edges
         ("first_out", "i4"),
         ("missing", "i4"),  # edges from items that have not ended

@@ -41,7 +41,7 @@ class Tiler:
         """`in_dram` says where each argument lives."""
         if kernel.signature is None:
             return self._search(kernel, in_dram, neighbours, name)
-        outlines = map(_outline, kernel.arguments)
+        outlines = map(outline, kernel.arguments)
         key = (kernel.signature, neighbours, *kernel.axes, *in_dram, *outlines)
         if key not in self._known:
             self._known[key] = self._search(kernel, in_dram, neighbours, name)
@@ -80,7 +80,8 @@ class Tiler:
         return Tiling(tuple(map(chosen, candidates.sizes)), (*order, *inner), tuple(buffers))
 
 
-def _outline(argument: Argument) -> Hashable:
+def outline(argument: Argument) -> Hashable:
+    """What its tiles depend on."""
     view = argument.view
     kind = view.type, view.buffer.kind, argument.role, argument.buffering, argument.alias is None
     return view.shape, view.strides, view.windows, argument.axes, argument.blocks, kind

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from penhold.compiler.backend.geometry import Geometry, Layout
-from penhold.compiler.backend.planner import Home
-from penhold.compiler.backend.schedule import Item
+from penhold.compiler.backend.listing import ANYWHERE, Access, Anchor, Form, form_of
 from penhold.spec.affine import Index, encodable
 from penhold.spec.casts import cast
+from penhold.spec.encoding import layout as encoding_of
 from penhold.spec.formats import PrimitiveType
 from penhold.spec.isa import COPY_RANK, Base, Copy, Engine, Region
 from penhold.spec.timing import DmaTime
@@ -32,85 +32,100 @@ Clips = tuple[tuple[int, Index], ...]
 """For each dimension that has a window, the tile's first position that exists, and its end."""
 
 
-class _Pattern(NamedTuple):
-    """What is the same for tiles of one size and one clipping, with offsets from their starts."""
+class End(NamedTuple):
+    """Where the tiles are, on one side of their transfers."""
 
-    copies: list[tuple[Any, ...]]  # an offset and strides on each side, the shape, and any window
-    corner: int
-    reach: tuple[int, int]  # bounds in memory
-    size_bytes: int
-    cycles: float  # of each copy
+    base: Base
+    anchor: Anchor
 
 
 class Mover:
-    """Stores an argument's dense tiles if `engine` is STORE, and otherwise fills them."""
+    """Stores an argument's dense tiles if `engine` is STORE, and otherwise fills them. The `far`
+    anchor is at a tile's start, less the view's offset."""
 
-    def __init__(self, geometry: Geometry, home: Home, engine: Engine, dma: DmaTime) -> None:
-        self._geometry, self._home, self._engine, self._dma = geometry, home, engine, dma
-        view, size = geometry.view, geometry.item_bytes
-        self._origin = view.offset * size + home.offset
-        self._limits = home.offset, home.offset + view.buffer.size_bytes
-        rows = zip(geometry.cut_by, geometry.blocks, view.strides, strict=True)
-        self._steps = [(axis, n, stride * size) for axis, n, stride in rows if axis is not None]
-        self._stream = object()
-        self._has_windows = any(each.last is not None for each in geometry.dimensions)
-        self._patterns: dict[tuple[tuple[int, ...], Clips], _Pattern] = {}
+    def __init__(
+        self,
+        geometry: Geometry,
+        engine: Engine,
+        layer: Anchor,
+        far: End,
+        near: End,
+        in_dram: bool,
+        dma: DmaTime,
+    ) -> None:
+        self._geometry, self._engine, self._layer = geometry, engine, layer
+        self._far, self._near, self._in_dram, self._dma = far, near, in_dram, dma
+        self._windows = [each for each in geometry.dimensions if each.last is not None]
+        self.clipped_axes = {geometry.cut_by[a] for each in self._windows for a, _ in each.steps}
+        self._forms: dict[tuple[tuple[int, ...], Clips], list[Form]] = {}
 
-    def items(
-        self, layer: int, starts: Sequence[int], sizes: tuple[int, ...], base: Base, near: int
-    ) -> list[Item]:
-        """For the tile at `starts` of the iteration space, which lies at `near` in `base`."""
-        clips = self._clips(starts, sizes) if self._has_windows else ()
-        if (pattern := self._patterns.get((sizes, clips))) is None:
-            pattern = self._patterns[sizes, clips] = self._pattern(sizes, clips)
-        copies, far, (low, high), size_bytes, cycles = pattern
-        for axis, block, stride in self._steps:
-            far += starts[axis] // block * stride
-        offset, (first, end), home = self._origin + far, self._limits, self._home.base
-        if isinstance(offset, int):
-            first, end = max(first, offset + low), min(end, offset + high)
-        reads, writes = ((home, first, end),), ((base, near, near + size_bytes),)
-        if storing := self._engine is Engine.STORE:
-            reads, writes = writes, reads
-        items = []
-        for far_at, far_strides, near_at, near_strides, shape, window in copies:
-            outer = Region(home, encodable(offset + far_at), far_strides)
-            inner = Region(base, near + near_at, near_strides)
-            source, target = (inner, outer) if storing else (outer, inner)
-            copy = Copy(
-                layer, self._engine, self._geometry.item_bytes, shape, source, target, *window
-            )
-            items.append(Item(copy, self._stream, cycles, reads, writes))
-        return items
+    def forms(self, starts: Sequence[int], sizes: tuple[int, ...]) -> list[Form]:
+        """For the tile at `starts` of the iteration space."""
+        layout = self._geometry.layout(sizes)
+        clips = self._clips(starts, layout) if self._windows else ()
+        if (layout.shape, clips) not in self._forms:
+            self._forms[layout.shape, clips] = list(self._copies(layout, clips))
+        return self._forms[layout.shape, clips]
 
-    def _clips(self, starts: Sequence[int], sizes: tuple[int, ...]) -> Clips:
+    def _clips(self, starts: Sequence[int], layout: Layout) -> Clips:
         geometry, clips = self._geometry, []
         index = geometry.indices(starts, geometry.cut_by)
-        for dimension, extent in zip(
-            geometry.dimensions, geometry.layout(sizes).shape, strict=True
-        ):
+        for dimension, extent in zip(geometry.dimensions, layout.shape, strict=True):
             if dimension.last is not None:
                 position = sum(step * index[axis] for axis, step in dimension.steps)
                 first, last = max(dimension.first - position, 0), dimension.last - position
                 clips.append((first, min(last, extent) if isinstance(last, int) else last))
         return tuple(clips)
 
-    def _pattern(self, sizes: tuple[int, ...], clips: Clips) -> _Pattern:
-        geometry, engine = self._geometry, self._engine
-        layout, item, view = geometry.layout(sizes), geometry.item_bytes, geometry.view
+    def _copies(self, layout: Layout, clips: Clips) -> Iterator[Form]:
+        geometry, far, near = self._geometry, self._far, self._near
+        item, view, storing = geometry.item_bytes, geometry.view, self._engine is Engine.STORE
         sides = _sides(geometry, layout, clips)
-        copies = []
-        for far, near, part in _within_rank(0, 0, sides):
+        parts = list(_within_rank(0, 0, sides))
+        offset, size = (view.offset + layout.corner) * item, item * prod(layout.shape)
+        reach = ANYWHERE
+        if isinstance(offset, int):
+            shape, strides, *_ = zip(*sides, strict=True)
+            reach = bounds(offset, item, shape, strides)
+        accesses = (
+            Access(storing, *far, *reach, (0, view.buffer.size_bytes)),
+            Access(not storing, *near, 0, size),
+        )
+        run = item * (sides[-1].extent if sides[-1].far == item else 1)
+        cycles = self._dma.cycles(size, run, self._in_dram) / len(parts)
+        anchors = _anchors(self._layer, *((near, far) if storing else (far, near)))
+        for far_at, near_at, part in parts:
             shape, far_strides, near_strides, first, last = zip(*part, strict=True)
             window: tuple[Any, ...] = ()
             if last != shape or any(first):
-                window = first, last, engine is not Engine.STORE, _fill_bits(view.fill, view.type)
-            copies.append((far, far_strides, near, near_strides, shape, window))
-        reach = bounds(0, item, tuple(s.extent for s in sides), tuple(s.far for s in sides))
-        size = item * prod(layout.shape)
-        run = item * (sides[-1].extent if sides[-1].far == item else 1)
-        cycles = self._dma.cycles(size, run, self._home.in_dram) / len(copies)
-        return _Pattern(copies, layout.corner * item, reach, size, cycles)
+                window = first, last, not storing, _fill_bits(view.fill, view.type)
+            outer = Region(far.base, encodable(offset + far_at), far_strides)
+            inner = Region(near.base, near_at, near_strides)
+            source, target = (inner, outer) if storing else (outer, inner)
+            copy = Copy(0, self._engine, item, shape, source, target, *window)
+            yield form_of(copy, self, cycles, accesses, anchors)
+
+
+def dense_copy(
+    geometry: Geometry,
+    sizes: tuple[int, ...],
+    layer: Anchor,
+    source: End,
+    target: End,
+    dma: DmaTime,
+) -> Form:
+    """Loads a tile that was staged."""
+    item, count = geometry.item_bytes, prod(geometry.layout(sizes).shape)
+    ends = Region(source.base, 0, (item,)), Region(target.base, 0, (item,))
+    size = item * count
+    accesses = Access(False, *source, 0, size), Access(True, *target, 0, size)
+    copy, cycles = Copy(0, Engine.LOAD, item, (count,), *ends), dma.cycles(size, size, False)
+    return form_of(copy, geometry, cycles, accesses, _anchors(layer, source, target))
+
+
+def _anchors(layer: Anchor, source: End, target: End) -> list[tuple[int, Anchor]]:
+    fields = map(encoding_of(Copy).names.index, ("layer", "source.offset", "target.offset"))
+    return list(zip(fields, (layer, source.anchor, target.anchor), strict=True))
 
 
 def _sides(geometry: Geometry, layout: Layout, clips: Clips) -> list[Side]:
