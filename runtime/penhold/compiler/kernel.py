@@ -28,6 +28,9 @@ class Role(Flag):
     OUT = auto()
 
 
+_LOADED, _STORED = (Role.IN, Role.IN | Role.OUT), (Role.OUT, Role.IN | Role.OUT)
+
+
 class Buffering(Enum):
     AUTO = auto()  # double if it fits, promoted or staged if that pays; single for scratch
     SINGLE = auto()
@@ -53,11 +56,11 @@ class Argument:
 
     @property
     def loaded(self) -> bool:
-        return Role.IN in self.role
+        return self.role in _LOADED
 
     @property
     def stored(self) -> bool:
-        return Role.OUT in self.role
+        return self.role in _STORED
 
 
 class Tile(Protocol):

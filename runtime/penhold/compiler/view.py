@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -84,12 +85,10 @@ class View(Struct, frozen=True):
 
     def arrange(self, axes: Sequence[int | None]) -> "View":
         """Axis i is old axis `axes[i]`, or new with extent 1. Axes left out stay at index 0."""
-
-        def pick(values: tuple[int, ...], new: int) -> tuple[int, ...]:
-            return tuple([new if axis is None else values[axis] for axis in axes])
-
-        windows = tuple([w._replace(steps=pick(w.steps, 0)) for w in self.windows])
-        shape, strides = pick(self.shape, 1), pick(self.strides, 0)
+        windows = self.windows
+        if windows:
+            windows = tuple([Window(_pick(w.steps, axes, 0), *w[1:]) for w in windows])
+        shape, strides = _pick(self.shape, axes, 1), _pick(self.strides, axes, 0)
         return View(self.buffer, shape, strides, self.offset, windows, self.fill)
 
     def broadcast(self, shape: Sequence[int]) -> "View":
@@ -117,7 +116,7 @@ class View(Struct, frozen=True):
             _put(self.shape, axis, count),
             _put(self.strides, axis, self.strides[axis] * step),
             self.offset + start * self.strides[axis],
-            tuple(map(moved, self.windows)),
+            self.windows and tuple(map(moved, self.windows)),
             self.fill,
         )
 
@@ -169,9 +168,7 @@ class View(Struct, frozen=True):
 
     def memory_order(self) -> list[int]:
         """The axes from the longest stride to the shortest. Broadcast axes keep their places."""
-        moving = [a for a in range(self.rank) if self.strides[a] and self.shape[a] > 1]
-        ranked = iter(sorted(moving, key=lambda axis: -abs(self.strides[axis])))
-        return [next(ranked) if axis in moving else axis for axis in range(self.rank)]
+        return list(_memory_order(self.shape, self.strides))
 
     def innermost_axis(self) -> int | None:
         moving = (a for a in range(self.rank) if self.strides[a] and self.shape[a] > 1)
@@ -204,6 +201,17 @@ def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
 
 def inverse(order: Sequence[int]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)
+
+
+@lru_cache(maxsize=1024)
+def _memory_order(shape: tuple[int, ...], strides: tuple[int, ...]) -> list[int]:
+    moving = [axis for axis, stride in enumerate(strides) if stride and shape[axis] > 1]
+    ranked = iter(sorted(moving, key=lambda axis: -abs(strides[axis])))
+    return [next(ranked) if axis in moving else axis for axis in range(len(shape))]
+
+
+def _pick(values: tuple[int, ...], axes: Sequence[int | None], new: int) -> tuple[int, ...]:
+    return tuple([new if axis is None else values[axis] for axis in axes])
 
 
 def _put(values: tuple[int, ...], axis: int, value: int) -> tuple[int, ...]:

@@ -58,6 +58,10 @@ class Span(NamedTuple):
             and self.run_bytes <= (other.address - self.address) % pitch <= pitch - other.run_bytes
         ):
             return False  # they are different columns of one table
+        if self.size_bytes and other.size_bytes:
+            (low, high), (other_low, other_high) = self.bounds(), other.bounds()
+            if low == other_low or high <= other_low or other_high <= low:
+                return low == other_low
         mine, theirs = self.starts(), np.sort(other.starts())
         before = np.searchsorted(theirs, mine - other.run_bytes, "right")
         return bool((np.searchsorted(theirs, mine + self.run_bytes, "left") > before).any())

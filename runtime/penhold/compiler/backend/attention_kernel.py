@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from penhold.compiler.backend.attention_tiles import Access, Member, Tiles
 from penhold.compiler.backend.fusion import Step, compact
-from penhold.compiler.backend.geometry import Geometry, WholeTile, aligned, tile_alignment
+from penhold.compiler.backend.geometry import WholeTile, aligned, geometry_of, tile_alignment
 from penhold.compiler.backend.product_kernel import check_types, output_stage, rows_fit
 from penhold.compiler.backend.vector_kernel import VectorCall
 from penhold.compiler.graph import Map, Product
@@ -61,7 +61,7 @@ def attention_kernel(members: Sequence[Member], chip: Chip, uses: Counter[Buffer
 
 def _make_room(arguments: Sequence[Argument], least: tuple[int, ...], chip: Chip) -> bool:
     """Keys and values get one slot each if two would take half of L1. Whether `least` then fits."""
-    alignment, geometries = tile_alignment(chip.l1), list(map(Geometry, arguments))
+    alignment, geometries = tile_alignment(chip.l1), list(map(geometry_of, arguments))
     sizes = [aligned(geometry.size_bytes(least), alignment) for geometry in geometries]
     by_head = [i for i, each in enumerate(geometries) if len(least) - 1 not in each.axes]
     if 4 * sum(sizes[i] for i in by_head) > chip.l1.size:

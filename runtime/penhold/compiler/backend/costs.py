@@ -1,16 +1,15 @@
 """Predicts the cycles of every candidate tiling of a kernel at once."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from penhold.compiler.backend.candidates import Candidates
-from penhold.compiler.backend.geometry import Geometry, aligned
+from penhold.compiler.backend.geometry import Geometry, aligned, choose, geometry_of
 from penhold.compiler.backend.options import BackendOptions
-from penhold.compiler.kernel import Argument, Buffering, Kernel, Place, Sizes
+from penhold.compiler.kernel import Argument, Buffering, Kernel, Place
 from penhold.compiler.view import Kind
 from penhold.spec.isa import MAX_ELEMENTS, Engine
 from penhold.spec.timing import DmaTime
@@ -40,15 +39,14 @@ class Room(NamedTuple):
     preload_bytes: int = 0
 
 
-@dataclass
-class Tensor:
+class Tensor(NamedTuple):
     """An argument, with its figures for every candidate."""
 
     argument: Argument
     geometry: Geometry
     resident: bool
     in_dram: bool
-    depth: int  # slots that keep every engine busy
+    slots: Any  # that keep every engine busy
     slot_bytes: Any
     tiles: Any
     cycles: Any  # of one transfer
@@ -79,7 +77,7 @@ class Forecast:
         self._neighbours, self._overlapped = neighbours, overlapped
         self._preloaded = _preloaded(kernel, in_dram, room.preload_bytes * overlapped)
         self.tensors = list(map(self._tensor, kernel.arguments, in_dram))
-        self.l1_bytes = sum(t.slot_bytes * np.minimum(t.depth, t.tiles) for t in self.tensors)
+        self.l1_bytes = sum(t.slot_bytes * t.slots for t in self.tensors)
         self._calls_busy: dict[Engine, Any] = {}
         self._calls_of_a_tile: Any = 0
         self._call_count: Any = 0
@@ -100,23 +98,24 @@ class Forecast:
         plan = Plan(None, [], [])
         for tensor in self.tensors:
             argument, axes = tensor.argument, tensor.geometry.axes
-            slots, staged = np.minimum(tensor.depth, tensor.tiles), False
-            moves = candidates.changes(axes, order + candidates.carried)
+            slots, staged, ways = tensor.slots, False, argument.loaded + argument.stored
+            moves = candidates.changes(axes, order + candidates.carried) if ways else 0
             if argument.loaded and not argument.stored and self._overlapped and not tensor.resident:
                 slots, moves, l1_bytes = self._promote(tensor, order, slots, moves, l1_bytes)
                 staged = self._stages(tensor, moves, stage_bytes)
-                stage_bytes = stage_bytes + staged * tensor.tiles * tensor.slot_bytes
             plan.slots.append(slots)
             plan.staged.append(staged)
-            ways, share = argument.loaded + argument.stored, candidates.share(axes)
-            cycles = moves * share * np.where(staged, tensor.staged_cycles, tensor.cycles)
-            loading, storing = (
-                loading + argument.loaded * cycles,
-                storing + argument.stored * cycles,
-            )
+            if not ways:
+                continue
+            share, instructions = candidates.share(axes), instructions + ways * moves
+            if staged is not False:
+                stage_bytes = stage_bytes + staged * tensor.tiles * tensor.slot_bytes
+                instructions = instructions + staged * tensor.tiles
+            cycles = moves * share * choose(staged, tensor.staged_cycles, tensor.cycles)
+            loading = loading + cycles if argument.loaded else loading
+            storing = storing + cycles if argument.stored else storing
             if tensor.in_dram:
-                dram = dram + ways * np.where(staged, tensor.tiles, moves) * share * tensor.cycles
-            instructions = instructions + ways * moves + staged * tensor.tiles
+                dram = dram + ways * choose(staged, tensor.tiles, moves) * share * tensor.cycles
             one_tile = one_tile + ways * tensor.cycles
             if argument.view.buffer.kind is Kind.CONSTANT:
                 prefetched = prefetched + tensor.cycles
@@ -145,30 +144,25 @@ class Forecast:
         return cycles + crowded * np.minimum(self._neighbours.beside_cycles, steady) / 2
 
     def _tensor(self, argument: Argument, in_dram: bool) -> Tensor:
-        room, sizes = self._room, self._candidates.sizes
+        room, sizes = self._room, self._candidates.brief
         shared = any(other.alias is argument for other in self._kernel.arguments)
-        whole = Geometry(argument, resident=True)
-        whole_bytes, dma = whole.size_bytes(()), room.dma
-        quick = dma.cycles(whole_bytes, whole_bytes, True) <= _RESIDENT_LATENCIES * dma.cycles(
-            1, 1, True
-        )
-        small = whole_bytes * _RESIDENT_SHARE <= room.l1_bytes and quick and room.options.promote
-        only_read = (
-            argument.loaded and not argument.stored and not shared and self._is_ours(argument)
-        )
-        if self._neighbours.beside_cycles and argument.view.buffer.kind is Kind.SCRATCH:
-            small = False  # it would wait for all of the kernel that could run beside it
-        small = small or argument in self._preloaded
         resident = argument.buffering is Buffering.WHOLE or (
-            argument.buffering is Buffering.AUTO and self._overlapped and small and only_read
+            not shared and self._is_loaded_whole(argument)
         )
-        geometry = whole if resident else Geometry(argument)
+        geometry = geometry_of(argument, resident)
         depth = 1 + argument.loaded + (argument.stored or shared)
         if argument.buffering in (Buffering.DOUBLE, Buffering.STAGED):
             depth = max(depth, 2)
         if argument.buffering is Buffering.SINGLE or not self._overlapped:
             depth = 1
-        size_bytes = geometry.size_bytes(sizes)
+        cycles = staged_cycles = 0
+        if argument.role:
+            size_bytes, run_bytes, pitch_bytes = geometry.runs(sizes, in_dram)
+            cycles = room.dma.cycles(size_bytes, run_bytes, in_dram, pitch_bytes)
+        else:
+            size_bytes = geometry.size_bytes(sizes)
+        if in_dram and argument.loaded and not resident:
+            staged_cycles = room.dma.cycles(size_bytes, size_bytes, False)
         too_many = size_bytes > MAX_ELEMENTS * geometry.item_bytes  # for one instruction
         if resident and argument.blocks:  # a part of K has gaps between its panels
             carried, pairs = (
@@ -177,24 +171,28 @@ class Forecast:
             )
             *_, (column, cols) = ((a, n) for a, n in pairs if a is not None and a not in carried)
             too_many = too_many | (self._candidates.tiles(carried) > 1) & (sizes[column] > cols)
-        return Tensor(
-            argument,
-            geometry,
-            resident,
-            in_dram,
-            depth,
-            slot_bytes=0
-            if argument.alias
-            else aligned(size_bytes, room.alignment) + too_many * room.l1_bytes,
-            tiles=self._candidates.tiles(geometry.axes),
-            cycles=room.dma.cycles(
-                size_bytes,
-                geometry.run_bytes(sizes),
-                in_dram,
-                pitch_bytes(geometry, sizes) if in_dram else None,
-            ),
-            staged_cycles=room.dma.cycles(size_bytes, size_bytes, False),
+        slot_bytes = (
+            0 if argument.alias else aligned(size_bytes, room.alignment) + too_many * room.l1_bytes
         )
+        tiles = self._candidates.tiles(geometry.axes)
+        slots = choose(tiles < depth, tiles, depth)
+        figures = slots, slot_bytes, tiles, cycles, staged_cycles
+        return Tensor(argument, geometry, resident, in_dram, *figures)
+
+    def _is_loaded_whole(self, argument: Argument) -> bool:
+        """Whether it is a small input, or one to preload."""
+        room, only_read = self._room, argument.loaded and not argument.stored
+        free = only_read and argument.buffering is Buffering.AUTO and self._overlapped
+        if not free or not self._is_ours(argument):
+            return False
+        if argument in self._preloaded:
+            return True
+        if self._neighbours.beside_cycles and argument.view.buffer.kind is Kind.SCRATCH:
+            return False  # it would wait for all of the kernel that could run beside it
+        size = geometry_of(argument, resident=True).size_bytes(())
+        small = room.options.promote and size * _RESIDENT_SHARE <= room.l1_bytes
+        longest = _RESIDENT_LATENCIES * room.dma.cycles(1, 1, True)
+        return bool(small and room.dma.cycles(size, size, True) <= longest)
 
     def _is_ours(self, argument: Argument) -> bool:
         """Whether no other CCU can be writing any of it."""
@@ -208,17 +206,19 @@ class Forecast:
     ) -> tuple[Any, Any, Any]:
         """Keep all of an input's tiles, or else those along the carried axes, where they fit."""
         candidates, options, axes = self._candidates, self._room.options, tensor.geometry.axes
+        if tensor.argument.buffering is not Buffering.AUTO:
+            return slots, moves, l1_bytes
         inner = candidates.tiles([axis for axis in candidates.carried if axis in axes])
         choices = [
             (options.promote, tensor.tiles, tensor.tiles),
             (options.promote_partly, inner + 1, inner * candidates.changes(axes, order)),
         ]
         for enabled, new_slots, new_moves in choices:
-            if enabled and tensor.argument.buffering is Buffering.AUTO:
+            if enabled and np.count_nonzero(fewer := new_moves < moves):
                 grown = l1_bytes + (new_slots - slots) * tensor.slot_bytes
-                pays = (new_moves < moves) & (grown <= self._room.l1_bytes)
-                slots = np.where(pays, new_slots, slots)
-                moves, l1_bytes = np.where(pays, new_moves, moves), np.where(pays, grown, l1_bytes)
+                pays = fewer & (grown <= self._room.l1_bytes)
+                slots = choose(pays, new_slots, slots)
+                moves, l1_bytes = choose(pays, new_moves, moves), choose(pays, grown, l1_bytes)
         return slots, moves, l1_bytes
 
     def _stages(self, tensor: Tensor, moves: Any, taken_bytes: Any) -> Any:
@@ -226,18 +226,9 @@ class Forecast:
         if not tensor.in_dram or buffering not in (Buffering.AUTO, Buffering.STAGED):
             return False
         wanted = (moves > 2 * tensor.tiles) | (buffering is Buffering.STAGED)
+        if not np.count_nonzero(wanted):
+            return False
         return wanted & (taken_bytes + tensor.tiles * tensor.slot_bytes <= self._room.stage_bytes)
-
-
-def pitch_bytes(geometry: Geometry, sizes: Sizes) -> Any:
-    """How far apart a tile's runs lie in memory, or None if the argument has only one."""
-    if len(geometry.dimensions) < 2:
-        return None
-    run = geometry.run_bytes(sizes) // geometry.item_bytes
-    pitch = run
-    for dimension, extent in zip(geometry.dimensions, geometry.shape(sizes), strict=True):
-        pitch = np.where((extent > 1) & (dimension.stride >= run), dimension.stride, pitch)
-    return pitch * geometry.item_bytes
 
 
 def _preloaded(kernel: Kernel, in_dram: Sequence[bool], room_bytes: int) -> list[Argument]:
@@ -246,7 +237,7 @@ def _preloaded(kernel: Kernel, in_dram: Sequence[bool], room_bytes: int) -> list
     moving = {index for index, axis in enumerate(kernel.axes) if axis.extent > 1}
     for argument, far in zip(kernel.arguments, in_dram, strict=True):
         if room_bytes and kernel.uses_array and far and not argument.stored:
-            size_bytes = Geometry(argument, resident=True).size_bytes(())
+            size_bytes = geometry_of(argument, resident=True).size_bytes(())
             if size_bytes <= room_bytes and not moving <= set(argument.axes):
                 chosen.append(argument)
                 room_bytes -= size_bytes

@@ -7,12 +7,12 @@ from operator import add
 
 import msgspec
 
-from penhold.compiler.backend.geometry import tile_alignment
+from penhold.compiler.backend.geometry import element, tile_alignment
 from penhold.compiler.backend.listing import Access, Anchor, Form, Listing, Placed, form_of
 from penhold.compiler.backend.planner import Home
 from penhold.compiler.backend.sharing import Share
 from penhold.compiler.backend.tiler import Tiling, outline
-from penhold.compiler.backend.walk import Walk, add_forms, at_tile
+from penhold.compiler.backend.walk import Walk, add_forms
 from penhold.compiler.kernel import Argument, Call, Kernel, Place
 from penhold.errors import InputError
 from penhold.spec.calbin import LayerInfo
@@ -124,12 +124,12 @@ class _Calls:
     def operand(self, argument: Argument) -> Operand:
         slots = self._slots[argument]
         anchor, geometry = slots.operand, slots.geometry
-        tile, size = geometry.layout(self.sizes), geometry.item_bytes
-        address = self._symbols[anchor.symbol] + at_tile(
+        tile = geometry.layout(self.sizes)
+        address = self._symbols[anchor.symbol] + element(
             self._walk.columns[anchor.column], self._tile
         )
-        offset = self._mark(anchor, address % self._word) + tile.origin * size
-        return Operand(argument.view.type, offset, tuple([s * size for s in tile.strides]))
+        offset = self._mark(anchor, address % self._word) + tile.origin * geometry.item_bytes
+        return Operand(argument.view.type, offset, tile.strides)
 
     def likeness(self) -> Hashable:
         """Kernels that agree in this have one listing, unless their calls look at where a tile is.

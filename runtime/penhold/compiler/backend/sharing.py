@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from penhold.compiler.backend.candidates import cuttable_nests
-from penhold.compiler.backend.costs import pitch_bytes
-from penhold.compiler.backend.geometry import Geometry
+from penhold.compiler.backend.geometry import geometry_of
 from penhold.compiler.kernel import Kernel, Sizes
 from penhold.spec.chip import Chip
 from penhold.spec.isa import Engine
@@ -50,7 +49,7 @@ def share_out(kernel: Kernel, in_dram: Sequence[bool], chip: Chip, ccus: int) ->
 
 def _cuttable(kernel: Kernel) -> list[int]:
     """Axes along which every result moves, so that no two CCUs write one element."""
-    stored = [Geometry(argument).axes for argument in kernel.arguments if argument.stored]
+    stored = [geometry_of(argument).axes for argument in kernel.arguments if argument.stored]
     axes = sorted(axis for nest in cuttable_nests(kernel) for axis in nest)
     return [a for a in axes if not kernel.axes[a].carried and all(a in each for each in stored)]
 
@@ -76,13 +75,15 @@ def _cycles(kernel: Kernel, sizes: Sizes, in_dram: Sequence[bool], chip: Chip) -
     dram: Any = 0
     sram: Any = 0
     for argument, far in zip(kernel.arguments, in_dram, strict=True):
-        geometry = Geometry(argument)
-        size, run = geometry.size_bytes(sizes), geometry.run_bytes(sizes)
-        pitch = pitch_bytes(geometry, sizes) if far else None
+        if not argument.role:
+            continue
+        size, run, pitch = geometry_of(argument).runs(sizes, far)
         for engine in [Engine.LOAD] * argument.loaded + [Engine.STORE] * argument.stored:
             busy[engine] = busy[engine] + dma.cycles(size, run, far)
-            dram = dram + far * ccus * dma.dram_cycles(size, run, pitch)
-            sram = sram + (not far) * ccus * size / dma.sram_width
+            if far:
+                dram = dram + ccus * dma.dram_cycles(size, run, pitch)
+            else:
+                sram = sram + ccus * size / dma.sram_width
     transfers = reduce(np.maximum, [busy[Engine.LOAD] + busy[Engine.STORE], dram, sram])
     steady = reduce(np.maximum, [*busy.values(), dram, sram])
     meeting = (ccus > 1) * (2 * chip.interconnect.latency_cycles + dma.cycles(1, 1, False))

@@ -2,12 +2,13 @@
 
 from collections.abc import Hashable, Sequence
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from penhold.compiler.backend.candidates import Candidates
 from penhold.compiler.backend.costs import Forecast, Neighbours, Room
+from penhold.compiler.backend.geometry import element
 from penhold.compiler.kernel import Argument, Kernel
 from penhold.errors import ErrorCode, InputError
 
@@ -53,7 +54,7 @@ class Tiler:
         room, candidates = self.room, Candidates(kernel)
         for overlapped in (True, False):
             forecast = Forecast(kernel, candidates, room, in_dram, neighbours, overlapped)
-            fits = np.broadcast_to(forecast.l1_bytes <= room.l1_bytes, candidates.sizes[0].shape)
+            fits = np.full(len(candidates.sizes[0]), forecast.l1_bytes <= room.l1_bytes)
             if fits.any():
                 break
         else:
@@ -65,19 +66,16 @@ class Tiler:
         if kernel.preferred and (liked := fits & kernel.preferred(candidates.sizes)).any():
             fits = liked
         plans = [forecast.plan(order) for order in candidates.orders]
-        costs = np.stack([np.where(fits, plan.cost, np.inf) for plan in plans])
-        which, best = np.unravel_index(costs.argmin(), costs.shape)
-
-        def chosen(values: Any) -> int:
-            return int(np.broadcast_to(values, fits.shape)[best])
-
+        costs = np.array([np.where(fits, plan.cost, np.inf) for plan in plans])
+        which, best = divmod(int(costs.argmin()), len(fits))
         order, plan = candidates.orders[which], plans[which]
         buffers = [
-            Buffers(chosen(slots), tensor.resident, bool(chosen(staged)))
+            Buffers(element(slots, best), tensor.resident, bool(element(staged, best)))
             for tensor, slots, staged in zip(forecast.tensors, plan.slots, plan.staged, strict=True)
         ]
         inner = [axis for axis in range(len(kernel.axes)) if axis not in order]
-        return Tiling(tuple(map(chosen, candidates.sizes)), (*order, *inner), tuple(buffers))
+        sizes = tuple([element(each, best) for each in candidates.brief])
+        return Tiling(sizes, (*order, *inner), tuple(buffers))
 
 
 def outline(argument: Argument) -> Hashable:

@@ -9,6 +9,7 @@ import numpy as np
 
 from penhold.compiler.backend.geometry import Geometry, Layout
 from penhold.compiler.backend.listing import ANYWHERE, Access, Anchor, Form, form_of
+from penhold.compiler.view import View
 from penhold.spec.affine import Index, encodable
 from penhold.spec.casts import cast
 from penhold.spec.encoding import layout as encoding_of
@@ -16,6 +17,8 @@ from penhold.spec.formats import PrimitiveType
 from penhold.spec.isa import COPY_RANK, Base, Copy, Engine, Region
 from penhold.spec.timing import DmaTime
 from penhold.spec.views import bounds
+
+_ANCHORED = [*map(encoding_of(Copy).names.index, ("layer", "source.offset", "target.offset"))]
 
 
 class Side(NamedTuple):
@@ -45,6 +48,7 @@ class Mover:
 
     def __init__(
         self,
+        view: View,
         geometry: Geometry,
         engine: Engine,
         layer: Anchor,
@@ -53,7 +57,7 @@ class Mover:
         in_dram: bool,
         dma: DmaTime,
     ) -> None:
-        self._geometry, self._engine, self._layer = geometry, engine, layer
+        self._view, self._geometry, self._engine, self._layer = view, geometry, engine, layer
         self._far, self._near, self._in_dram, self._dma = far, near, in_dram, dma
         self._windows = [each for each in geometry.dimensions if each.last is not None]
         self.clipped_axes = {geometry.cut_by[a] for each in self._windows for a, _ in each.steps}
@@ -79,7 +83,7 @@ class Mover:
 
     def _copies(self, layout: Layout, clips: Clips) -> Iterator[Form]:
         geometry, far, near = self._geometry, self._far, self._near
-        item, view, storing = geometry.item_bytes, geometry.view, self._engine is Engine.STORE
+        item, view, storing = geometry.item_bytes, self._view, self._engine is Engine.STORE
         sides = _sides(geometry, layout, clips)
         parts = list(_within_rank(0, 0, sides))
         offset, size = (view.offset + layout.corner) * item, item * prod(layout.shape)
@@ -120,12 +124,11 @@ def dense_copy(
     size = item * count
     accesses = Access(False, *source, 0, size), Access(True, *target, 0, size)
     copy, cycles = Copy(0, Engine.LOAD, item, (count,), *ends), dma.cycles(size, size, False)
-    return form_of(copy, geometry, cycles, accesses, _anchors(layer, source, target))
+    return form_of(copy, source, cycles, accesses, _anchors(layer, source, target))
 
 
 def _anchors(layer: Anchor, source: End, target: End) -> list[tuple[int, Anchor]]:
-    fields = map(encoding_of(Copy).names.index, ("layer", "source.offset", "target.offset"))
-    return list(zip(fields, (layer, source.anchor, target.anchor), strict=True))
+    return list(zip(_ANCHORED, (layer, source.anchor, target.anchor), strict=True))
 
 
 def _sides(geometry: Geometry, layout: Layout, clips: Clips) -> list[Side]:

@@ -1,7 +1,7 @@
 """The kernel of vector steps, which also serves as the epilogue of a product."""
 
-from collections.abc import Container, Iterator
-from functools import cached_property
+from collections.abc import Container, Iterator, Sequence
+from functools import cached_property, lru_cache
 from math import prod
 from operator import mul
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ from penhold.spec.affine import encodable
 from penhold.spec.chip import Chip
 from penhold.spec.isa import IMMEDIATE, MAX_ELEMENTS, MAX_RANK, Engine, Operand, Origin, Vector
 from penhold.spec.timing import vector_cost
-from penhold.spec.vector import VectorOp
+from penhold.spec.vector import Arithmetic, VectorOp
 
 
 class Steps:
@@ -117,20 +117,34 @@ class _Form(NamedTuple):
     cycles: int
 
 
+class _Outline(NamedTuple):
+    """All of a step that its forms depend on."""
+
+    chip: Chip
+    op: VectorOp
+    shape: tuple[int, ...]
+    target_shape: tuple[int, ...]
+    kept: tuple[int, ...]
+    reduced: tuple[int, ...]
+    across: bool
+
+
 class VectorCall:
     def __init__(
         self, step: Step, sources: list[Argument | View | None], target: Argument, chip: Chip
     ) -> None:
         self._step, self._sources, self._target, self._chip = step, sources, target, chip
-        self._across = step.arithmetic.op.definition.across_lanes and bool(step.shape)
-        order = range(len(step.shape)) if self._across else step.target.memory_order()
-        self._kept = [axis for axis in order if axis not in step.reduced]
+        op, shape = step.arithmetic.op, step.shape
+        across = op.definition.across_lanes and bool(shape)
+        order = range(len(shape)) if across else step.target.memory_order()
+        kept = tuple([axis for axis in order if axis not in step.reduced])
+        self._outline = _Outline(chip, op, shape, step.target.shape, kept, step.reduced, across)
         self._forms: dict[tuple[int, ...], _Form] = {}
 
     @cached_property
     def _whole(self) -> _Form:
         tile = WholeTile(self._step.shape or (1,))
-        return self._form(tile.sizes, self._operands(tile))
+        return _form(self._outline, tile.sizes, self._operands(tile))
 
     def cycles(self, sizes: Sizes) -> Any:
         """Each beat takes as long as it would in one tile of the whole step."""
@@ -147,60 +161,62 @@ class VectorCall:
     def emit(self, tile: Tile) -> Iterator[Vector]:
         operands = self._operands(tile)
         if tile.sizes not in self._forms:
-            self._forms[tile.sizes] = self._form(tile.sizes, operands)
+            self._forms[tile.sizes] = _form(self._outline, tile.sizes, operands)
         form = self._forms[tile.sizes]
         if (rank := len(form.shape)) > MAX_RANK:
             raise InputError(f"an operation over {rank} axes is past the limit of {MAX_RANK}")
-        yield self._instruction(tile.layer, form, operands)
+        yield _instruction(tile.layer, self._step.arithmetic, form, operands)
 
-    def _operands(self, tile: Tile) -> list[Operand]:
-        return [tile.operand(self._target), *(_operand(each, tile) for each in self._sources)]
+    def _operands(self, tile: Tile) -> tuple[Operand, ...]:
+        return tile.operand(self._target), *[_operand(each, tile) for each in self._sources]
 
-    def _instruction(self, layer: int, form: _Form, operands: list[Operand]) -> Vector:
-        shaped = [
-            Operand(operand.type, operand.offset, steps, operand.origin)
-            for operand, steps in zip(operands, form.strides, strict=True)
-        ]
-        return Vector(
-            layer, self._step.arithmetic, form.shape, form.reduced, form.lane_axis, *shaped
-        )
 
-    def _form(self, sizes: tuple[int, ...], operands: list[Operand]) -> _Form:
-        """With the lanes along whichever dimension the unit and L1's banks make fastest."""
-        step = self._step
+def _instruction(
+    layer: int, arithmetic: Arithmetic, form: _Form, operands: Sequence[Operand]
+) -> Vector:
+    shaped = [
+        Operand(operand.type, operand.offset, steps, operand.origin)
+        for operand, steps in zip(operands, form.strides, strict=True)
+    ]
+    return Vector(layer, arithmetic, form.shape, form.reduced, form.lane_axis, *shaped)
 
-        def merged(axes: list[int] | tuple[int, ...]) -> list[_Dimension]:
-            result: list[_Dimension] = []
-            for axis in axes:
-                extent = sizes[axis] if step.shape[axis] > 1 else 1
-                steps = [operand.strides[axis] if operand.strides else 0 for operand in operands]
-                pitch = extent + max(step.target.shape[axis] - step.shape[axis], 0)  # with a margin
-                if self._across and axis == len(step.shape) - 1:
-                    result.append(_Dimension(extent, steps, [axis]))
-                elif extent > 1 and result and result[-1].steps == [pitch * s for s in steps]:
-                    outer = result.pop()
-                    length = (outer.extent - 1) * pitch + extent
-                    result.append(_Dimension(length, steps, [*outer.axes, axis]))
-                elif extent > 1:
-                    result.append(_Dimension(extent, steps, [axis]))
-            return result
 
-        kept = merged(self._kept) or [_Dimension(1, [0] * len(operands), [])]
-        every = kept + merged(step.reduced)
-        shape = tuple(each.extent for each in every)
-        strides = [
-            tuple(each.steps[i] for each in (every if i else kept))
-            if operand.origin is not Origin.IMMEDIATE
-            else ()
-            for i, operand in enumerate(operands)
-        ]
-        forms = []
-        for axis, each in enumerate(every):
-            form = _Form(shape, len(every) - len(kept), axis, strides, each.axes, 0)
-            cost = vector_cost(self._chip, self._instruction(0, form, operands))
-            forms.append((cost.cycles + cost.stall_cycles, cost.words, form))
-        cycles, _, best = min(forms, key=lambda each: each[:2])
-        return best._replace(cycles=cycles)
+@lru_cache(maxsize=4096)
+def _form(step: _Outline, sizes: tuple[int, ...], operands: tuple[Operand, ...]) -> _Form:
+    """With the lanes along whichever dimension the unit and L1's banks make fastest."""
+
+    def merged(axes: tuple[int, ...]) -> list[_Dimension]:
+        result: list[_Dimension] = []
+        for axis in axes:
+            extent = sizes[axis] if step.shape[axis] > 1 else 1
+            steps = [operand.strides[axis] if operand.strides else 0 for operand in operands]
+            pitch = extent + max(step.target_shape[axis] - step.shape[axis], 0)  # with a margin
+            if step.across and axis == len(step.shape) - 1:
+                result.append(_Dimension(extent, steps, [axis]))
+            elif extent > 1 and result and result[-1].steps == [pitch * s for s in steps]:
+                outer = result.pop()
+                length = (outer.extent - 1) * pitch + extent
+                result.append(_Dimension(length, steps, [*outer.axes, axis]))
+            elif extent > 1:
+                result.append(_Dimension(extent, steps, [axis]))
+        return result
+
+    kept = merged(step.kept) or [_Dimension(1, [0] * len(operands), [])]
+    every = kept + merged(step.reduced)
+    shape = tuple(each.extent for each in every)
+    strides = [
+        tuple(each.steps[i] for each in (every if i else kept))
+        if operand.origin is not Origin.IMMEDIATE
+        else ()
+        for i, operand in enumerate(operands)
+    ]
+    forms = []
+    for axis, each in enumerate(every):
+        form = _Form(shape, len(every) - len(kept), axis, strides, each.axes, 0)
+        cost = vector_cost(step.chip, _instruction(0, Arithmetic(step.op), form, operands))
+        forms.append((cost.cycles + cost.stall_cycles, cost.words, form))
+    cycles, _, best = min(forms, key=lambda each: each[:2])
+    return best._replace(cycles=cycles)
 
 
 def _operand(source: Argument | View | None, tile: Tile) -> Operand:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from penhold.compiler.backend.geometry import Geometry, aligned
+from penhold.compiler.backend.geometry import Geometry, aligned, element, geometry_of
 from penhold.compiler.backend.listing import Anchor, Form
 from penhold.compiler.backend.planner import Home
 from penhold.compiler.backend.sharing import Share
@@ -67,7 +67,7 @@ class Tiles:
             ):
                 starts.append(origin + (at := tile // period % trips * size))
                 sizes.append(min(size, axis.extent - at))
-            ends = (bool(at_tile(each, tile)) for each in (self.first, self.last))
+            ends = (bool(element(each, tile)) for each in (self.first, self.last))
             self._points[tile] = Point(tuple(starts), tuple(sizes), *ends)
         return self._points[tile]
 
@@ -86,10 +86,6 @@ class Tiles:
             range(self.count) if condition is True else condition.nonzero()[0].tolist()
         )
         return tiles
-
-
-def at_tile(numbers: Any, tile: int) -> int:
-    return int(numbers[tile]) if isinstance(numbers, np.ndarray) else int(numbers)
 
 
 def add_forms(
@@ -151,13 +147,14 @@ class Walk:
         dma: DmaTime,
     ) -> None:
         arguments, self._dma = share.kernel.arguments, dma
+        self._views = [argument.view for argument in arguments]
         self.tiles = tiles = Tiles(share, tiling)
         self.columns: list[Any] = [0]
         self.loads: list[list[Form]] = [[] for _ in range(tiles.count)]
         self.stores: list[list[Form]] = [[] for _ in range(tiles.count)]
         self.slots: list[Slots] = []
         for number, (argument, buffers) in enumerate(zip(arguments, tiling.buffers, strict=True)):
-            geometry = Geometry(argument, buffers.resident)
+            geometry = geometry_of(argument, buffers.resident)
             size = 0 if argument.alias else aligned(geometry.size_bytes(tiling.sizes), alignment)
             self.slots.append(slots := Slots(geometry, buffers, size, tiles))
             slots.near = self._anchor(_L1, number, slots.offsets)
@@ -192,7 +189,7 @@ class Walk:
     def _insets(self, geometry: Geometry, tiling: Tiling) -> Any:
         """Of each tile's part of a resident argument, in bytes."""
         indices = geometry.indices(self.tiles.starts, geometry.follows)
-        return sum(map(mul, indices, geometry.layout(tiling.sizes).strides)) * geometry.item_bytes
+        return sum(map(mul, indices, geometry.layout(tiling.sizes).strides))
 
     def _load(self, number: int, home: Home) -> None:
         """A staged tile goes to the SRAM the first time."""
@@ -215,10 +212,12 @@ class Walk:
     def _move(self, number: int, home: Home, engine: Engine, near: End, due: Sequence[int]) -> None:
         tiles, geometry, storing = self.tiles, self.slots[number].geometry, engine is Engine.STORE
         indices = geometry.indices(tiles.starts, geometry.cut_by)
-        offsets = sum(map(mul, indices, geometry.view.strides)) * geometry.item_bytes
+        offsets = sum(map(mul, indices, self._views[number].strides)) * geometry.item_bytes
         far = End(home.base, self._anchor(_HOME, number, offsets))
         layer = Anchor(STORE_LAYER if storing else LOAD_LAYER)
-        mover = Mover(geometry, engine, layer, far, near, home.in_dram, self._dma)
+        mover = Mover(
+            self._views[number], geometry, engine, layer, far, near, home.in_dram, self._dma
+        )
         add_forms(
             self.stores if storing else self.loads,
             due,
