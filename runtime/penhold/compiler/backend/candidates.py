@@ -1,9 +1,10 @@
 """The tile sizes that the tiler weighs, as arrays with an element for each candidate."""
 
 from collections.abc import Hashable, Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
 from itertools import chain, islice, permutations
 from math import prod
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -64,8 +65,8 @@ class Candidates:
 
     def _product(self, factors: dict[int, Array], axes: Sequence[int]) -> Any:
         if (key := (id(factors), *axes)) not in self._known:
-            first, *others = [factors[axis] for axis in axes if axis in factors] or [1]
-            self._known[key] = prod(others, start=first)
+            found = [factors[axis] for axis in axes if axis in factors]
+            self._known[key] = reduce(mul, found) if found else 1
         return self._known[key]
 
 
