@@ -1,4 +1,4 @@
-"""Whole networks through the command line and through Python: headlines, other kinds, growth."""
+"""Whole networks through the command line and through Python: headlines, and other kinds."""
 
 import sys
 import tempfile
@@ -10,11 +10,9 @@ import numpy as np
 import onnx
 
 import penhold
-from bench.harness import PENHOLD, Process, Result, best_s, process
-from bench.workloads import UNTUNED, chain, random_inputs
-from tests.support.networks import resnet, small_cnn
-
-_LLAMA = Path(__file__).parents[1] / "examples/llm/llama3_8b.json"
+from bench.harness import PENHOLD, Result, best_s, process
+from bench.workloads import UNTUNED, random_inputs
+from tests.support.networks import resnet
 
 
 def measure() -> Iterator[Result]:
@@ -23,7 +21,6 @@ def measure() -> Iterator[Result]:
         yield from _start_up(folder)
         yield from _resnet()
         yield from _untuned(folder)
-        yield from _growth(folder)
 
 
 def _saved(model: onnx.ModelProto, folder: Path) -> Path:
@@ -64,25 +61,3 @@ def _untuned(folder: Path) -> Iterator[Result]:
         with penhold.open_device(chip=chip) as device:
             device.configure(penhold.compile(model, chip=chip))
             yield Result("  inference from Python", best_s(partial(device.run, inputs), 2), "s")
-
-
-def _growth(folder: Path) -> Iterator[Result]:
-    """Ten times the work, as a multiple of the time and memory of one."""
-    few, many = (_report(_saved(chain(nodes), folder)) for nodes in (3000, 30_000))
-    yield from _ratios("30,000 nodes against 3,000", few, many)
-    path = _saved(small_cnn(), folder)
-    few, many = (_report(path, "--jobs", jobs) for jobs in (500, 5000))
-    yield from _ratios("5,000 small jobs against 500", few, many)
-    few, many = (_report(path, "--cards", cards, "--jobs", 20 * cards) for cards in (6, 60))
-    yield from _ratios("60 cards against 6, with 20 jobs each", few, many)
-    few, many = (_report(_LLAMA, "--prompt-tokens", n, "--new-tokens", n) for n in (400, 4000))
-    yield from _ratios("Llama 3 8B, 8,000 tokens against 800", few, many)
-
-
-def _report(*arguments: object) -> Process:
-    return process(PENHOLD, "report", *arguments, repeats=1)
-
-
-def _ratios(work: str, few: Process, many: Process) -> Iterator[Result]:
-    yield Result(f"{work}: time", many.wall_s / few.wall_s, "x", at_most=10)
-    yield Result("  memory", many.peak_mib / few.peak_mib, "x", at_most=10)

@@ -34,7 +34,8 @@ def failure(*arguments, status=2, limit=None, stdout=subprocess.PIPE):
         stderr=subprocess.PIPE,
         text=True,
         timeout=120,
-        env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+        # Under a cap on files' sizes, Python would leave bytecode that is cut off.
+        env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": "1"},
         preexec_fn=limit and (lambda: resource.setrlimit(limit[0], (limit[1],) * 2)),
     )
     assert ended.returncode == status, ended.stderr

@@ -32,9 +32,10 @@ class Stream(NamedTuple):
 
 def bank_of(word: Any, banks: int) -> Any:
     """The sum of the word's digits in base `banks`, so that pitches of 2^n reach every bank."""
-    digits = 0 * word
-    while banks > 1 and np.any(word):
-        digits, word = digits + word % banks, word // banks
+    digits, largest = word, word.max(initial=0) if isinstance(word, np.ndarray) else word
+    while 1 < banks <= largest:
+        word, largest = word // banks, largest // banks
+        digits = digits + word  # whose higher digits are multiples of `banks`
     return digits % banks
 
 
@@ -117,7 +118,9 @@ def _excess_share(
     """Of the words of the first beats, the part by which the busiest bank passes an even share."""
     starts, lanes = (Span(0, 1, *zip(*each, strict=True)).starts() for each in (rows, row))
     words = ((starts[:_WINDOW_BEATS, None] + lanes[:width]) // word_bytes).ravel()
-    words = words[np.diff(words, prepend=-1) != 0]
+    is_new = np.empty(len(words), bool)
+    is_new[0], is_new[1:] = True, words[1:] != words[:-1]
+    words = words[is_new]
     return float(np.bincount(bank_of(words, banks)).max() - -(-len(words) // banks)) / len(words)
 
 

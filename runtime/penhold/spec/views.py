@@ -7,6 +7,8 @@ import numpy as np
 
 from penhold.spec.formats import Array
 
+_SAMPLE = 61  # runs that are tried first, as spans that overlap at all usually do so in many
+
 
 class Span(NamedTuple):
     """Runs of `run_bytes`, one for each index into `counts` (outermost first), `strides` apart."""
@@ -62,9 +64,13 @@ class Span(NamedTuple):
             (low, high), (other_low, other_high) = self.bounds(), other.bounds()
             if low == other_low or high <= other_low or other_high <= low:
                 return low == other_low
-        mine, theirs = self.starts(), np.sort(other.starts())
-        before = np.searchsorted(theirs, mine - other.run_bytes, "right")
-        return bool((np.searchsorted(theirs, mine + self.run_bytes, "left") > before).any())
+        few, many = sorted((self, other), key=lambda span: prod(span.counts))
+        theirs, mine = np.sort(few.starts()), many.starts()
+        for some in (mine[:: len(mine) // _SAMPLE + 1], mine):
+            before = np.searchsorted(theirs, some - few.run_bytes, "right")
+            if (np.searchsorted(theirs, some + many.run_bytes, "left") > before).any():
+                return True
+        return False
 
 
 def bounds(

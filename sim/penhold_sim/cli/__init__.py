@@ -26,6 +26,8 @@ class _Main(ModuleGroup):
         # Walking the objects that imports make took a fifth of a short command's time.
         gc.set_threshold(_ALLOCATIONS_A_COLLECTION)
         atexit.register(gc.freeze)
+        # NumPy's idle threads would otherwise spin for a tenth of a second, from its import on.
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
         try:
             return super().__call__(*args, **kwargs)
         except OSError as error:  # from printing the help, or the output

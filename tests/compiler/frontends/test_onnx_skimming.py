@@ -1,7 +1,7 @@
 import onnx
 import pytest
 
-from penhold.compiler.frontends.onnx.files import read_model, read_tensor
+from penhold.compiler.frontends.onnx.files import Folder, read_model, read_tensor
 from penhold.errors import InputError
 from tests.support.networks import Net
 
@@ -21,14 +21,16 @@ def test_large_weights_stay_in_the_file_and_still_read_as_onnx_reads_them(path):
     assert skimmed.ByteSize() < whole.ByteSize() / 20
     assert skimmed.graph.node == whole.graph.node
     for ours, theirs in zip(skimmed.graph.initializer, whole.graph.initializer, strict=True):
-        assert (read_tensor(ours, path.parent).values == onnx.numpy_helper.to_array(theirs)).all()
+        assert (
+            read_tensor(ours, Folder(path.parent)).values == onnx.numpy_helper.to_array(theirs)
+        ).all()
 
 
 def test_a_link_to_another_folder_is_read(path, tmp_path):
     (link := tmp_path / "links" / "net.onnx").parent.mkdir()
     link.symlink_to(path)
     for tensor in read_model(link, weights=False).graph.initializer:
-        assert read_tensor(tensor, link.parent).known
+        assert read_tensor(tensor, Folder(link.parent)).known
 
 
 @pytest.mark.parametrize("kept", [0, 1, 40, 100_000, 390_000])

@@ -20,7 +20,8 @@ _NEVER = 1 << 40
 
 def _cuts(every: Iterable[Accesses]) -> Array:
     """Memory is cut into stretches wherever a range starts or ends."""
-    return np.unique(np.concatenate([ends for each in every for ends in (each.low, each.high)]))
+    ends = np.sort(np.concatenate([ends for each in every for ends in (each.low, each.high)]))
+    return ends[np.diff(ends, prepend=-1) > 0]
 
 
 def share_memory(by_ccu: Sequence[Sequence[Items]]) -> bool:

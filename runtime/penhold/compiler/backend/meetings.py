@@ -35,7 +35,7 @@ def with_meetings(steps: Sequence[Step], ccus: int) -> Iterator[tuple[Items, Mee
     table = table[:, table[_STEP].argsort(kind="stable")]
     by_step = np.hsplit(table, table[_STEP].searchsorted(range(1, len(steps))))
     needs = np.concatenate(_needs(by_step))
-    awaited = np.unique(needs[needs >= 0])
+    awaited = np.flatnonzero(np.bincount(needs + 1)[1:])
     numbers = awaited.searchsorted(needs, "right")  # of the meeting that each access waits for
     before = awaited.searchsorted(table[_STEP])  # the signals before it
     signals = {at: alone(form_of(Signal(steps[at].layer), None, 1)) for at in awaited.tolist()}

@@ -13,7 +13,6 @@ from penhold.compiler.precision.folding import fold_into_products
 from penhold.compiler.precision.notes import default_notes, unseen_notes, widening_note
 from penhold.compiler.precision.parts import in_parts
 from penhold.compiler.precision.uses import with_outputs
-from penhold.compiler.precision.widening import Search, without_unseen
 from penhold.compiler.view import Kind, View
 from penhold.errors import InputError
 from penhold.spec.calbin import LayerInfo
@@ -77,6 +76,8 @@ def apply_precision(
     plan = choices.plan()
     scaled = any(group.type is not _P.BF16 for group in plan.groups.values())
     if samples and plan.groups and min_cosine:
+        from penhold.compiler.precision.widening import Search, without_unseen
+
         before = without_unseen(choices)
         notes += unseen_notes(choices, before)
         search = Search(before, samples, progress)

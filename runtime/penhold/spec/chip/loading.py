@@ -1,6 +1,5 @@
 """Chips from names, TOML files, SCALE-Sim files and KEY=VALUE settings."""
 
-import difflib
 import os
 import re
 import tomllib
@@ -113,7 +112,9 @@ def _parse(settings: Settings) -> dict[str, Any]:
 def check_key(name: str) -> None:
     keys = chip_keys()
     if name not in keys:
-        near = difflib.get_close_matches(name, keys, 3, 0.3) or list(keys)[:3]
+        from difflib import get_close_matches
+
+        near = get_close_matches(name, keys, 3, 0.3) or list(keys)[:3]
         raise InputError(f"there is no chip key '{name}'; the nearest are {', '.join(near)}")
 
 

@@ -71,12 +71,31 @@ def external_place(proto: onnx.TensorProto) -> dict[str, str]:
     return {entry.key: entry.value for entry in proto.external_data}
 
 
-def read_tensor(proto: onnx.TensorProto, folder: Path | None, name: str = "") -> Tensor:
+class Folder:
+    """Where a model's external files are, if it has a folder. Most tensors share one file."""
+
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        self._files: dict[str, Path | None] = {}
+
+    def file(self, name: str, location: str) -> Path | None:
+        """None if it is absent."""
+        if self._path is not None and location not in self._files:
+            if not (path := _within(location, self._path)):
+                raise InputError(
+                    f"the data of '{name}' is at {location!r}, outside the model's folder; "
+                    "save the weights beside the model"
+                )
+            self._files[location] = path if os.path.isfile(path) else None
+        return self._files.get(location)
+
+
+def read_tensor(proto: onnx.TensorProto, folder: Folder, name: str = "") -> Tensor:
     """A constant, which is absent if its external file is."""
     name = name or proto.name
     external = proto.data_location == onnx.TensorProto.EXTERNAL
     place = external_place(proto)
-    path = _external_file(name, place.get("location", ""), folder) if external else None
+    path = folder.file(name, place.get("location", "")) if external else None
 
     def load() -> Array:
         try:
@@ -96,7 +115,7 @@ def read_tensor(proto: onnx.TensorProto, folder: Path | None, name: str = "") ->
     return lazy_constant(name, proto.dims, proto.data_type, load if present else None)
 
 
-def read_sparse(proto: onnx.SparseTensorProto, folder: Path | None) -> Tensor:
+def read_sparse(proto: onnx.SparseTensorProto, folder: Folder) -> Tensor:
     listed, indices = (read_tensor(part, folder) for part in (proto.values, proto.indices))
     shape = tuple(proto.dims)
 
@@ -112,17 +131,6 @@ def read_sparse(proto: onnx.SparseTensorProto, folder: Path | None) -> Tensor:
 
     present = listed.known and indices.known
     return lazy_constant(proto.values.name, shape, listed.code, load if present else None)
-
-
-def _external_file(name: str, location: str, folder: Path | None) -> Path | None:
-    if folder is None:
-        return None
-    if path := _within(location, folder):
-        return path if os.path.isfile(path) else None
-    raise InputError(
-        f"the data of '{name}' is at {location!r}, outside the model's folder; "
-        "save the weights beside the model"
-    )
 
 
 def _within(location: str, folder: Path) -> Path | None:
@@ -145,7 +153,7 @@ def _read_part(path: Path, proto: onnx.TensorProto, place: dict[str, str]) -> by
         return file.read(min(max(int(place.get("length") or most), 0), most))
 
 
-def read_literal(node: onnx.NodeProto, folder: Path | None) -> Tensor:
+def read_literal(node: onnx.NodeProto, folder: Folder) -> Tensor:
     """A Constant node's value."""
     (attribute,) = node.attribute
     if attribute.name == "value":

@@ -20,6 +20,7 @@ from penhold.compiler.frontends.onnx.control import FOLLOWED, Budget, Control, V
 from penhold.compiler.frontends.onnx.cpu_layers import CpuLayers, origins_of, steering_origins
 from penhold.compiler.frontends.onnx.fallback import Standalone, in_own_type
 from penhold.compiler.frontends.onnx.files import (
+    Folder,
     check_text,
     external_place,
     read_labels,
@@ -40,7 +41,7 @@ from penhold.compiler.frontends.onnx.operator import (
 )
 from penhold.compiler.frontends.onnx.options import DEFAULTS, ImportOptions
 from penhold.compiler.frontends.onnx.rows import RESHAPES, shared_rows, with_rows
-from penhold.compiler.frontends.onnx.schemas import CONTAINERS, Inference, find_schema
+from penhold.compiler.frontends.onnx.schemas import CONTAINERS, Inference, OutputTypes, find_schema
 from penhold.compiler.frontends.onnx.shapes import InputShapes, constant_inputs
 from penhold.compiler.frontends.onnx.tensors import (
     FLOATS,
@@ -97,13 +98,14 @@ def _varies(named: Mapping[str, Tensor]) -> bool:
 class _Importer:
     def __init__(self, model: onnx.ModelProto, folder: Path | None, options: ImportOptions) -> None:
         self._model = model
-        self._folder = folder
+        self._folder = Folder(folder)
         self._options = options
         self._b = Builder()
         self._functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self._results: dict[str, View] = {}
         self._absent = ""  # an external file
         self._budget = Budget()
+        self._output_types = OutputTypes()
         self._nodes = 0
         self._nesting = 0
         self._within: LayerInfo | None = None  # the operator whose definition is being expanded
@@ -295,7 +297,7 @@ class _Importer:
         if name := contributed_name(node, opsets):
             return self._contributed(name, node, named, opsets)
         schema = find_schema(node, opsets, self._functions)
-        codes = Inference.of(schema, node, named, opsets).codes
+        codes = self._output_types.of(schema, node, named, opsets)
         local = self._model.functions if any(subgraphs(node)) else ()
         alone = Standalone(layer, node, named, codes, opsets, local)
         mark, results = len(self._b.nodes), None

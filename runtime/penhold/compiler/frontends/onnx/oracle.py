@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from penhold.compiler.constant_inputs import Constants
-from penhold.compiler.frontends.onnx.files import read_model, read_sparse, read_tensor
+from penhold.compiler.frontends.onnx.files import Folder, read_model, read_sparse, read_tensor
 from penhold.compiler.frontends.onnx.shapes import constant_inputs
 from penhold.compiler.frontends.onnx.tensors import numpy_type, storage_type
 from penhold.compiler.frontends.onnx.versions import modernised
@@ -27,9 +27,9 @@ def own_results(
 ) -> tuple[dict[str, Array], dict[str, Array]]:
     """The outputs, and each layer's first result, by the names that the importer gives them."""
     if isinstance(source, onnx.ModelProto):
-        model, folder = modernised(source), None
+        model, folder = modernised(source), Folder(None)
     else:
-        model, folder = modernised(read_model(Path(source))), Path(source).parent
+        model, folder = modernised(read_model(Path(source))), Folder(Path(source).parent)
     graph, run = model.graph, _Recorder()
     types = {each.name: numpy_type(each.type.tensor_type.elem_type) for each in graph.input}
     feeds = {name: np.asarray(values).view(types[name]) for name, values in inputs.items()}

@@ -1,7 +1,7 @@
 """What ONNX's own checks and inference say of one node."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable, Mapping
+from typing import NamedTuple
 
 import onnx
 from onnx import NodeProto, TypeProto, defs, helper, numpy_helper, shape_inference
@@ -10,7 +10,7 @@ from penhold.compiler.frontends.onnx.contrib import contributed_name
 from penhold.compiler.frontends.onnx.operator import Refusal
 from penhold.compiler.frontends.onnx.shapes import InputShapes, dimensions
 from penhold.compiler.frontends.onnx.tensors import Case, Shape, Tensor
-from penhold.operators.onnx_nodes import nested, standard_domain
+from penhold.operators.onnx_nodes import nested, standard_domain, subgraphs
 
 _RANDOM = "its results are random, and the card is deterministic"
 _TEXT = "the card has no strings"
@@ -55,8 +55,7 @@ def find_schema(
     return schemas[0]
 
 
-@dataclass(frozen=True)
-class Inference:
+class Inference(NamedTuple):
     """The types and shapes of a node's named outputs, as far as they are known."""
 
     codes: dict[str, int]
@@ -144,3 +143,32 @@ def _static(type: TypeProto) -> Shape | None:
     dims = dimensions(type)
     numbers = tuple(dim for dim in dims or () if isinstance(dim, int))
     return numbers if dims is not None and len(numbers) == len(dims) else None
+
+
+class OutputTypes:
+    """The type codes of nodes' outputs. Like nodes, as in like layers, are checked once."""
+
+    def __init__(self) -> None:
+        self._known: dict[Hashable, list[int]] = {}
+
+    def of(
+        self,
+        schema: defs.OpSchema,
+        node: NodeProto,
+        inputs: Mapping[str, Tensor],
+        opsets: Mapping[str, int],
+    ) -> dict[str, int]:
+        if any(subgraphs(node)):
+            return Inference.of(schema, node, inputs, opsets).codes
+        given = map(inputs.get, node.input)
+        outputs = [name for name in node.output if name]
+        key = (
+            (node.domain, node.op_type, *opsets.items()),
+            tuple([each and (each.code, not each.bounded and each.view.shape) for each in given]),
+            tuple(map(bool, node.output)),
+            *[each.SerializeToString() for each in node.attribute],
+        )
+        if key not in self._known:
+            codes = Inference.of(schema, node, inputs, opsets).codes
+            self._known[key] = [codes[name] for name in outputs]
+        return dict(zip(outputs, self._known[key], strict=True))
