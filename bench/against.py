@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from bench.harness import Process, Result, process
+from bench.harness import Process, Result, chosen_rows, process
 from bench.llm import GPT2, LLAMA_8B, LLAMA_70B
 from bench.workloads import batched, random_inputs, with_random_weights
 from penhold.support.files import cache_folder
@@ -70,16 +70,14 @@ _ROWS = {
 
 def measure() -> Iterator[Result]:
     commit, reference = os.environ.get("AGAINST"), os.environ.get("REFERENCE")
-    keys = os.environ.get("ROWS", "").replace(",", " ").split() or list(_ROWS)
     if not commit:
         print("  skipped: name an earlier commit with AGAINST=")
         return
-    if unknown := set(keys) - set(_ROWS):
-        sys.exit(f"there is no row {min(unknown)}; choose among {', '.join(_ROWS)}")
+    rows = chosen_rows(_ROWS)
     programs = _installed(commit), Path(sys.executable).parent
     for package in ("runtime", "sim"):
         compileall.compile_dir(_ROOT / package, quiet=1)
-    for row in (_ROWS[key] for key in keys):
+    for row in rows:
         if not reference and str(row.model).startswith("graphs/"):
             print(f"  {row.work}: skipped, as it needs {row.model} in a folder REFERENCE=")
             continue

@@ -4,11 +4,12 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 PENHOLD = str(Path(sys.executable).with_name("penhold"))
+_Row = TypeVar("_Row")
 
 # A child's peak memory starts at its parent's, so a small process starts each command.
 _LAUNCHER = """
@@ -45,6 +46,14 @@ def show(result: Result) -> None:
     verdict = target and f"{'met' if result.met else 'MISSED'}: {target}"
     figure = f"{result.value:,.0f}" if result.value >= 1000 else f"{result.value:.3g}"
     print(f"  {result.work:<68} {figure:>12} {result.unit:<12} {verdict}", flush=True)
+
+
+def chosen_rows(rows: Mapping[str, _Row]) -> list[_Row]:
+    """Those whose keys the variable `ROWS` names, or all."""
+    keys = os.environ.get("ROWS", "").replace(",", " ").split() or list(rows)
+    if unknown := set(keys) - set(rows):
+        sys.exit(f"there is no row {min(unknown)}; choose among {', '.join(rows)}")
+    return [rows[key] for key in keys]
 
 
 def best_s(work: Callable[[], object], repeats: int = 3) -> float:

@@ -76,6 +76,16 @@ def chain(nodes: int) -> onnx.ModelProto:
     return net.model(x)
 
 
+def dense_block(layers: int) -> onnx.ModelProto:
+    """Each layer reads the results of the eight before it, and all are joined."""
+    net = Net()
+    parts = [net.input("input", (64, 32))]
+    for _ in range(layers):
+        x = net.op("Concat", *parts[-8:], axis=1)
+        parts.append(net.op("Relu", net.op("MatMul", x, net.random(32 * len(parts[-8:]), 32))))
+    return net.model(net.op("Concat", *parts, axis=1))
+
+
 def batched(model: onnx.ModelProto, batch: int) -> onnx.ModelProto:
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = batch
     return model
