@@ -15,7 +15,7 @@ from penhold.compiler.backend.listing import Access, Anchor, Placed, alone, form
 from penhold.compiler.backend.meetings import Step
 from penhold.compiler.backend.options import BackendOptions
 from penhold.compiler.backend.planner import ALIGNMENT, Memory
-from penhold.compiler.backend.sharing import share_out
+from penhold.compiler.backend.sharing import Sharer
 from penhold.compiler.backend.tiler import Tiler
 from penhold.compiler.constants import is_constant
 from penhold.compiler.graph import (
@@ -70,6 +70,7 @@ class Generator:
         self._homes = memory.homes
         self._used_sram_bytes = used
         self._room = Room(chip.l1.size, spare, tile_alignment(chip.l1), DmaTime(chip), options)
+        self._sharer = Sharer(chip, ccus)
         self._tilers: dict[tuple[int, bool], Tiler] = {}
         rings = (Ring(used + i * spare, spare) for i in range(ccus))
         self._emitters = [Emitter(chip, ring, self.layers) for ring in rings]
@@ -126,7 +127,7 @@ class Generator:
     def _kernel(self, node: Declared, neighbours: Neighbours, outermost: bool) -> Step:
         homes = [self._homes[a.view.buffer] if a.role else None for a in node.kernel.arguments]
         in_dram = [bool(home and home.in_dram) for home in homes]
-        shares = share_out(node.kernel, in_dram, self._chip, len(self._emitters))
+        shares = self._sharer.shares(node.kernel, in_dram)
         count = len(shares)
         neighbours = Neighbours(*(cycles // count for cycles in neighbours))
         tiler, step = self._tiler(count, outermost), Step(self.layer(node), [])

@@ -2,7 +2,7 @@
 
 from penhold.compiler.backend.schedule_tables import NONE
 from penhold.spec.formats import Array
-from penhold.support.jit import helper, routine
+from penhold.support.jit import Record, helper, routine
 
 
 @routine
@@ -18,8 +18,8 @@ def link(nodes: Array, accesses: Array, stretches: Array, edges: Array, given: i
         if stream.stream_end != NONE:
             count = _add(edges, count, stream.stream_end, item)
         stream.stream_end = item
-    count = _sweep(accesses, stretches, edges, count, 1)
-    count = _sweep(accesses, stretches, edges, count, -1)
+    count = _sweep(nodes, accesses, stretches, edges, count, 1)
+    count = _sweep(nodes, accesses, stretches, edges, count, -1)
     for at in range(count if count <= len(edges) else 0):
         edge = edges[at]
         earlier, later = nodes[edge.earlier], nodes[edge.later]
@@ -37,7 +37,9 @@ def _add(edges: Array, count: int, earlier: int, later: int) -> int:
 
 
 @routine
-def _sweep(accesses: Array, stretches: Array, edges: Array, count: int, step: int) -> int:
+def _sweep(
+    nodes: Array, accesses: Array, stretches: Array, edges: Array, count: int, step: int
+) -> int:
     """Forwards, an access follows the last writers of its range. Backwards, a read comes before
     the next ones. `stretches` holds those writers, in order of address."""
     stretches[0].start, stretches[0].writer = 0, NONE
@@ -46,10 +48,15 @@ def _sweep(accesses: Array, stretches: Array, edges: Array, count: int, step: in
         access = accesses[turn if step > 0 else len(accesses) - 1 - turn]
         item = access.item
         first = last = _find(stretches, used, access.low)
+        nearest = NONE
         while last < used and stretches[last].start < access.high:
             writer = stretches[last].writer
             if writer != NONE and writer != item and (step > 0 or not access.write):
+                if nearest != NONE and _keep_order(nodes[nearest], nodes[writer]):
+                    writer = nearest if (nearest - writer) * step > 0 else writer
+                    count -= 1  # the edge of the one that is further away is implied
                 count = _add(edges, count, min(writer, item), max(writer, item))
+                nearest = writer
             last += 1
         if access.write:
             beyond = stretches[last - 1].writer
@@ -60,6 +67,11 @@ def _sweep(accesses: Array, stretches: Array, edges: Array, count: int, step: in
             if cuts_end:
                 stretches[first + 1].start, stretches[first + 1].writer = access.high, beyond
     return count
+
+
+@helper
+def _keep_order(one: Record, other: Record) -> bool:
+    return bool(one.stream == other.stream and one.engine == other.engine)
 
 
 @helper

@@ -11,6 +11,7 @@ from penhold.spec.formats import Array
 from penhold.spec.isa import Signal
 
 _LOOKS = 4  # earlier steps that are compared CCU by CCU; anything older is assumed to clash
+_FIRST_REACH = 128  # ranges
 _LOW, _HIGH, _WRITE, _CCU, _ITEM, _STEP = range(6)
 
 
@@ -63,20 +64,33 @@ def _accesses(items: Items, ccu: int) -> Array:
 
 def _needs(accesses: Sequence[Array]) -> list[Array]:
     """For each access, the last earlier step in which another CCU clashed with it, or -1."""
-    needs, by_ccu = [], []
-    outlines = np.zeros((4, 0), np.int64)  # of every step, with its number in the CCU's row
-    for at, table in enumerate(accesses):
-        by_ccu.append(_joined(table[:_ITEM]))
-        outline = _joined(np.vstack([table[:_CCU], np.full(table.shape[1], at)]))
-        near = np.unique(outlines[_CCU, _clashes(outline, outlines).any(0)])[::-1].tolist()
+    by_ccu = [_joined(table[:_ITEM]) for table in accesses]
+    outlines = [  # with the step's number in the CCU's row
+        _joined(np.vstack([table[:_CCU], np.full(table.shape[1], at)]))
+        for at, table in enumerate(by_ccu)
+    ]
+    every, needs, before = np.hstack(outlines), [], 0
+    for table, outline in zip(accesses, outlines, strict=True):
+        near = _latest_clashes(outline, every[:, :before])
         need = np.full(table.shape[1], near[_LOOKS] if len(near) > _LOOKS else -1)
         for earlier in reversed(near[:_LOOKS]):
             theirs = by_ccu[earlier]
             apart = table[_CCU, :, None] != theirs[_CCU]
             need[(_clashes(table, theirs) & apart).any(1)] = earlier
         needs.append(need)
-        outlines = np.hstack([outlines, outline])
+        before += outline.shape[1]
     return needs
+
+
+def _latest_clashes(outline: Array, earlier: Array) -> list[int]:
+    """The steps that clash with it, latest first. It looks back only until it has enough."""
+    reach = _FIRST_REACH
+    while True:
+        recent = earlier[:, -reach:]
+        steps = set(recent[_CCU, _clashes(outline, recent).any(0)].tolist())
+        if len(steps) > _LOOKS or reach >= earlier.shape[1]:
+            return sorted(steps, reverse=True)
+        reach *= 4
 
 
 def _clashes(ours: Array, theirs: Array) -> Array:

@@ -1,7 +1,7 @@
 """Shares a kernel among a job's CCUs by rows, channels, heads or batch: whichever is fastest."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 from itertools import combinations, product
@@ -11,6 +11,7 @@ import numpy as np
 
 from penhold.compiler.backend.candidates import cuttable_nests
 from penhold.compiler.backend.geometry import geometry_of
+from penhold.compiler.backend.tiler import likeness
 from penhold.compiler.kernel import Kernel, Sizes
 from penhold.spec.chip import Chip
 from penhold.spec.isa import Engine
@@ -27,24 +28,36 @@ class Share(NamedTuple):
     origin: tuple[int, ...]
 
 
-def share_out(kernel: Kernel, in_dram: Sequence[bool], chip: Chip, ccus: int) -> list[Share]:
-    """No carried or whole axis is cut, so each result is computed as one CCU would compute it."""
-    axes = kernel.axes
-    if ccus == 1 or not (cuttable := _cuttable(kernel)):
-        return [Share(kernel, (0,) * len(axes))]
-    ways = np.array(list(dict.fromkeys(_grids(len(axes), cuttable, ccus)))).T
-    sizes = [
-        np.minimum(-(-axis.extent // (axis.multiple * cuts)) * axis.multiple, axis.extent)
-        for axis, cuts in zip(axes, ways, strict=True)
-    ]
-    best = int(np.argmin(_cycles(kernel, sizes, in_dram, chip)))
-    box = [int(size[best]) for size in sizes]
-    shares = []
-    for origin in product(*(range(0, a.extent, size) for a, size in zip(axes, box, strict=True))):
-        rows = zip(axes, box, origin, strict=True)
-        own = [axis._replace(extent=min(size, axis.extent - at)) for axis, size, at in rows]
-        shares.append(Share(replace(kernel, axes=own), origin))
-    return shares
+class Sharer:
+    def __init__(self, chip: Chip, ccus: int) -> None:
+        self._chip, self._ccus = chip, ccus
+        self._boxes: dict[Hashable, list[int]] = {}
+
+    def shares(self, kernel: Kernel, in_dram: Sequence[bool]) -> list[Share]:
+        """No carried or whole axis is cut, so each result is computed as one CCU would."""
+        axes = kernel.axes
+        if self._ccus == 1:
+            return [Share(kernel, (0,) * len(axes))]
+        key = likeness(kernel, in_dram)
+        if key not in self._boxes:
+            self._boxes[key] = self._box(kernel, in_dram)
+        box, shares = self._boxes[key], []
+        for origin in product(*(range(0, a.extent, n) for a, n in zip(axes, box, strict=True))):
+            rows = zip(axes, box, origin, strict=True)
+            own = [axis._replace(extent=min(size, axis.extent - at)) for axis, size, at in rows]
+            shares.append(Share(replace(kernel, axes=own), origin))
+        return shares
+
+    def _box(self, kernel: Kernel, in_dram: Sequence[bool]) -> list[int]:
+        if not (cuttable := _cuttable(kernel)):
+            return [axis.extent for axis in kernel.axes]
+        ways = np.array(list(dict.fromkeys(_grids(len(kernel.axes), cuttable, self._ccus)))).T
+        sizes = [
+            np.minimum(-(-axis.extent // (axis.multiple * cuts)) * axis.multiple, axis.extent)
+            for axis, cuts in zip(kernel.axes, ways, strict=True)
+        ]
+        best = int(np.argmin(_cycles(kernel, sizes, in_dram, self._chip)))
+        return [int(size[best]) for size in sizes]
 
 
 def _cuttable(kernel: Kernel) -> list[int]:

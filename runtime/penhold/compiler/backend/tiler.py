@@ -40,10 +40,7 @@ class Tiler:
         self, kernel: Kernel, in_dram: Sequence[bool], neighbours: Neighbours, name: str
     ) -> Tiling:
         """`in_dram` says where each argument lives."""
-        if kernel.signature is None:
-            return self._search(kernel, in_dram, neighbours, name)
-        outlines = map(outline, kernel.arguments)
-        key = (kernel.signature, neighbours, *kernel.axes, *in_dram, *outlines)
+        key = likeness(kernel, in_dram), neighbours
         if key not in self._known:
             self._known[key] = self._search(kernel, in_dram, neighbours, name)
         return self._known[key]
@@ -76,6 +73,13 @@ class Tiler:
         inner = [axis for axis in range(len(kernel.axes)) if axis not in order]
         sizes = tuple([element(each, best) for each in candidates.brief])
         return Tiling(sizes, (*order, *inner), tuple(buffers))
+
+
+def likeness(kernel: Kernel, in_dram: Sequence[bool]) -> Hashable:
+    """Equal for kernels that can share a search."""
+    if kernel.signature is None:
+        return object()
+    return kernel.signature, *kernel.axes, *in_dram, *map(outline, kernel.arguments)
 
 
 def outline(argument: Argument) -> Hashable:

@@ -102,7 +102,7 @@ class Mover:
             shape, far_strides, near_strides, first, last = zip(*part, strict=True)
             window: tuple[Any, ...] = ()
             if last != shape or any(first):
-                window = first, last, not storing, _fill_bits(view.fill, view.type)
+                window = first, last, not storing, _fill_bits(float(view.fill).hex(), view.type)
             outer = Region(far.base, encodable(offset + far_at), far_strides)
             inner = Region(near.base, near_at, near_strides)
             source, target = (inner, outer) if storing else (outer, inner)
@@ -166,6 +166,7 @@ def _within_rank(far: int, near: int, sides: list[Side]) -> Iterator[tuple[int, 
 
 
 @lru_cache(maxsize=256)
-def _fill_bits(fill: float, kind: PrimitiveType) -> int:
-    value = cast(np.array([fill]), kind, saturate=True)
+def _fill_bits(fill: str, kind: PrimitiveType) -> int:
+    """`fill` is in hexadecimal, as a cache would take -0.0 for 0.0."""
+    value = cast(np.array([float.fromhex(fill)]), kind, saturate=True)
     return int(value.view(f"i{value.itemsize}")[0])
