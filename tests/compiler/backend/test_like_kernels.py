@@ -50,11 +50,12 @@ def test_zeros_of_each_sign_are_told_apart():
     b = Builder()
     x = b.input("x", X.shape, P.F32)
     for number, zero in enumerate((0.0, -0.0)):
-        b.output(f"y{number}", b.map(VectorOp.MUL, x.pad(1, 1, 0, zero), zero))
+        b.output(f"padded{number}", x.pad(1, 1, 0, zero))
+        b.output(f"filled{number}", filled(b, lambda _, zero=zero: zero))
     works = [each for _, each in decode(build([b.graph], CHIP).models[0].program)]
     assert {each.fill for each in works if isinstance(each, Copy)} == {0, -(1 << 31)}
-    factors = [each.arithmetic.biases[1] for each in works if isinstance(each, Vector)]
-    assert set(np.signbit(factors).tolist()) == {False, True}
+    biases = [each.arithmetic.biases[0] for each in works if isinstance(each, Vector)]
+    assert np.signbit(biases).sum() == TILES
 
 
 def test_each_keeps_its_own_part_of_a_buffer():
