@@ -15,6 +15,7 @@ from tests.support.transfers import DDR4_FILE, duration_ps, end_times, random_sp
 
 DDR4_CYCLE_PS = 630
 AT_THE_PINS = {"dram.latency_ns": 0}
+ONE_HBM3 = {"dram.device": "hbm3", "dram.channels": 1} | AT_THE_PINS
 
 
 @pytest.mark.parametrize(
@@ -51,12 +52,51 @@ def test_the_tiler_is_told_the_time_of_a_lone_read():
     assert duration_ps(env, dram.transfer(Span(0, 8), False)) == load_chip().dram.first_data_ps
 
 
-@pytest.mark.parametrize(("device", "channels", "gb_s"), [("hbm2", 15, 480), ("hbm3", 32, 1638)])
-def test_long_reads_of_stacked_memory_reach_nine_tenths_of_the_pins(device, channels, gb_s):
+def _streamed_gb_s(device, channels):
     env, dram = server(Dram, {"dram.device": device, "dram.channels": channels}, "server")
     for tile in range(8):
         env.run(dram.transfer(Span(tile << 24, 1 << 24), False, 0, math.inf))
-    assert 0.88 < (8 << 24) / (env.now * 1e-3) / gb_s < 0.93
+    return (8 << 24) / (env.now * 1e-3)
+
+
+@pytest.mark.parametrize(("device", "channels", "gb_s"), [("hbm2", 15, 480), ("hbm3", 32, 1638)])
+def test_long_reads_of_stacked_memory_reach_nine_tenths_of_the_pins(
+    device, channels, gb_s, tmp_path
+):
+    """With all the banks refreshed at once."""
+    text = DDR4_FILE.with_name(f"{device}.toml").read_text()
+    (path := tmp_path / "device.toml").write_text(re.sub(r"(?m)^(tRFCpb|tRREFD) = .*", "", text))
+    assert 0.88 < _streamed_gb_s(str(path), channels) / gb_s < 0.93
+
+
+def test_a_long_read_keeps_clear_of_the_refreshes_of_single_banks():
+    assert 0.98 < _streamed_gb_s("hbm3", 32) / 1638.4 < 1
+
+
+@pytest.mark.parametrize(("bank", "wait"), [(0, 780 + 320 - 800), (1, 1)])
+def test_the_refresh_of_one_bank_holds_up_no_other(bank, wait):
+    """The first turn comes after an eighth of tREFI, and takes bank 0 of each group."""
+    env, dram = server(Dram, ONE_HBM3)
+    env.run(800 * 625)
+    took_ps = duration_ps(env, dram.transfer(Span(bank * 4 * 2048, 8), False))
+    assert took_ps == (wait + 31 + 20 + 2) * 625
+
+
+def test_a_bank_that_is_always_in_use_puts_its_refresh_off_for_eight_rounds_at_most():
+    env, dram = server(Dram, ONE_HBM3)
+    while duration_ps(env, dram.transfer(Span(0, 8), False)) < 320 * 625:
+        assert env.now < 9 * 6240 * 625
+    assert env.now > 8 * 6240 * 625
+
+
+def test_refreshes_of_single_banks_do_not_upset_the_pace_of_a_skip():
+    env, dram = server(Dram, {"dram.device": "hbm3", "dram.channels": 32})
+    rng, size_bytes = random.Random(0), 40 << 20
+    spans = (Span(256 * rng.randrange(1 << 22), size_bytes) for _ in range(100))
+    took_ps = [duration_ps(env, dram.transfer(span, False, 0, math.inf)) for span in spans]
+    over_pins = np.array(took_ps) * 1.6384 / size_bytes
+    assert 1 <= over_pins.min() <= over_pins.mean() < 1.01
+    assert over_pins.max() < 1.05  # one refresh in a sample would add a quarter
 
 
 @pytest.mark.parametrize(("write", "gap_cycles"), [(False, 12), (True, 48)])
@@ -219,8 +259,9 @@ def test_random_traffic_ends_keeps_its_bounds_and_repeats(seed):
     assert pins_ps <= counters["dram_busy_ps"] <= max(ends)
 
 
+@pytest.mark.parametrize("by_bank", [False, True])
 @pytest.mark.parametrize("seed", range(20))
-def test_devices_at_the_limits_serve_every_burst(seed, tmp_path):
+def test_devices_at_the_limits_serve_every_burst(seed, by_bank, tmp_path):
     rng = random.Random(seed)
     ranks, groups, banks = rng.choice([(1, 1, 1), (8, 8, 1), (1, 1, 64), (2, 8, 4)])
     changes = {
@@ -239,6 +280,8 @@ def test_devices_at_the_limits_serve_every_burst(seed, tmp_path):
     text = DDR4_FILE.read_text()
     for name, value in changes.items():
         text = re.sub(rf"(?m)^{name} = .*", f"{name} = {value}", text)
+    if by_bank:
+        text = text.replace("\ntRFC = 560", "\ntRFC = 400\ntRFCpb = 150\ntRREFD = 4")
     path = tmp_path / "odd.toml"
     path.write_text(text)
     env, dram = server(Dram, {"dram.device": str(path)})
@@ -274,6 +317,7 @@ def _tiles(shape, settings, chip, interrupted):
         ("edge", (), (512, (128,), (28672,))),
         ("tiny", (), (30_000,)),
         ("server", (), (1 << 18,)),
+        ("server", {"dram.device": "hbm3", "dram.channels": 4}, (1 << 18,)),
     ],
 )
 def test_bypassing_the_queues_agrees_with_using_them(

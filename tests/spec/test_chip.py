@@ -30,6 +30,7 @@ def test_a_file_changes_its_base_and_settings_change_the_file(tmp_path):
         ("array.row=8", "nearest are array.rows"),
         ("array.rows", "KEY=VALUE"),
         ("array.rows=0", "from 1 to 1,024"),
+        ("vector.groups=3", "give a divisor of vector.lanes"),
         ("array.rows=2.5", "whole number"),
         ("pcie.lanes=3", "one of 1, 2, 4, 8, 16"),
         ("l1.size=big", "256KiB"),

@@ -58,6 +58,7 @@ def test_impossible_settings_are_refused(setting, message):
         ("tRP = 22", "tRP = 13.75", "timing.tRP"),
         ("tRAS = 52", "tRAS = 5", "tRAS must"),
         ("tREFI = 12480", "tREFI = 600", "tREFI"),
+        ("tRP = 22", "tRP = 22\ntRFCpb = 200\ntRREFD = 2000", "tRREFD leaves"),
         ("bank_groups = 4", "bank_groups = 3", "power of two"),
         ("bank_groups = 4", "bank_groups = 16", "64 banks at most"),
         ('"rank", ', "", "address_order"),

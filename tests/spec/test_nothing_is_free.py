@@ -60,6 +60,7 @@ VALUES = {  # where the range does not show what a user would try
     "dram.device": built_in_dram_devices(),
     "dram.size": ["32GiB", "256GiB"],
     "interconnect.links": [1, 2],
+    "vector.groups": [1, 2, 4, 8],
     "network.receive_buffers": [1, 4, 64],
     "network.window": [2, 8, 64],
     "pcie.engine_gbit_s": [1, 8, 64],

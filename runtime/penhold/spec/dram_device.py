@@ -85,6 +85,8 @@ class Timing(Struct, frozen=True, forbid_unknown_fields=True):
     tRFC: Cycles
     tREFI: Count
     tCCD_L_write: Cycles = 0  # where writes to one bank group need more than tCCD_L
+    tRFCpb: Cycles = 0  # of one bank's refresh. If it is given, banks are refreshed one by one
+    tRREFD: Cycles = 0  # from that to an activation or refresh of another bank
 
     def __post_init__(self) -> None:
         # Either would let a row close, again and again, before it has served anything.
@@ -129,6 +131,8 @@ class DramDevice(Struct, frozen=True, forbid_unknown_fields=True):
                 "address_order must name burst_in_page, bank_group, bank, rank and channel "
                 "once each, and then row"
             )
+        if self.timing.tRFCpb and self.refresh_turn_cycles <= 2 * self.timing.tRREFD:
+            raise ValueError("tRREFD leaves too little time between refreshes; give it in cycles")
 
     @property
     def cycle_ps(self) -> int:
@@ -147,6 +151,18 @@ class DramDevice(Struct, frozen=True, forbid_unknown_fields=True):
     def refresh_interval_cycles(self) -> int:
         """Ranks take turns, so a channel refreshes one of them this often."""
         return self.timing.tREFI // self.geometry.ranks_per_channel
+
+    @property
+    def refresh_turn_cycles(self) -> int:
+        """How often a channel refreshes a rank or, if it can, one bank of every group."""
+        if self.timing.tRFCpb:
+            return self.timing.tREFI // self.geometry.banks_per_group
+        return self.refresh_interval_cycles
+
+    @property
+    def share_between_refreshes(self) -> float:
+        """Of the time, for a long stream. That keeps clear of the refreshes of single banks."""
+        return 1.0 if self.timing.tRFCpb else 1 - self.timing.tRFC / self.timing.tREFI
 
 
 @cache

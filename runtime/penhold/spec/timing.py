@@ -162,7 +162,8 @@ def vector_cost(chip: Chip, work: Vector) -> Cost:
     unit, l1 = chip.vector, chip.l1
     shape, lane = work.shape, work.lane_axis
     kept, operation = len(shape) - work.reduced, work.arithmetic.op.definition
-    rows = prod(shape) // shape[lane]
+    apart = prod(extent for axis, extent in enumerate(shape[:kept]) if axis != lane)
+    folded = prod(shape) // shape[lane] // apart  # these follow each other through one accumulator
     streams: list[Stream] = []
     each = beat_cycles(unit, work.arithmetic.op)
     for operand in (work.target, work.a, work.b, work.c)[: 1 + operation.sources]:
@@ -177,17 +178,22 @@ def vector_cost(chip: Chip, work: Vector) -> Cost:
             streams.append(stream(l1, operand.offset, size, across, along, unit.lanes))
         else:
             streams.append(stream(l1, operand.offset, size, across + along))
-    cycles = rows * -(-shape[lane] // unit.lanes) * each
-    saved = cycles - rows * -(-shape[lane] // (2 * unit.lanes)) * each
-    latency = unit.latency_cycles
+    latency, tree = unit.latency_cycles, 0
     if lane >= kept:  # each result passes through the tree that folds the lanes
-        cycles += prod(shape[:kept]) * unit.reduce_cycles
-        latency += (min(shape[lane], unit.lanes) - 1).bit_length() * unit.reduce_cycles
+        tree = unit.reduce_cycles
+        latency += (min(shape[lane], unit.lanes) - 1).bit_length() * tree
+    cycles, wide_cycles = (
+        min(  # as many rows side by side, each in an equal share of the groups, as ends soonest
+            -(-apart // side) * (folded * -(-shape[lane] * side // lanes) * each + tree)
+            for side in range(1, unit.groups + 1)
+            if unit.groups % side == 0
+        )
+        for lanes in (unit.lanes, 2 * unit.lanes)
+    )
     banks = bank_cycles(l1, streams)
     words = sum(each.words for each in streams)
-    return Cost(
-        cycles + latency, max(round(banks) - cycles, 0), words, banks, cycles + latency - saved
-    )
+    stalls = max(round(banks) - cycles, 0)
+    return Cost(cycles + latency, stalls, words, banks, wide_cycles + latency)
 
 
 class DmaTime:
@@ -199,8 +205,7 @@ class DmaTime:
         self._width = chip.dma.bytes_per_cycle
         self._l1_width = chip.l1.banks * chip.l1.bank_bytes_per_cycle
         links_width = chip.links * self._width
-        between_refreshes = 1 - dram.part.timing.tRFC / dram.part.timing.tREFI
-        dram_width = between_refreshes * dram.peak_bytes_per_s * cycle_ps * 1e-12
+        dram_width = dram.part.share_between_refreshes * dram.peak_bytes_per_s * cycle_ps * 1e-12
         self.sram_width = min(sram.banks * sram.bank_bytes_per_cycle, links_width) / sharers
         self.dram_width = min(dram_width, links_width) / sharers
         self._dram = dram
@@ -232,7 +237,18 @@ class DmaTime:
         pins = (size_bytes + runs * self._dram.part.geometry.burst_bytes) / self.dram_width
         if pitch_bytes is None:
             return pins
+        pins = pins + (runs - 1) * self._jump_cycles(pitch_bytes)
         return np.maximum(pins, (runs - 1) * self._run_cycles(run_bytes, pitch_bytes))
+
+    def _jump_cycles(self, pitch_bytes: Any) -> Any:
+        """The mean wait of a run that starts in other banks, which may be in their refresh."""
+        dram, geometry, timing = self._dram, self._dram.part.geometry, self._dram.part.timing
+        if not timing.tRFCpb:
+            return 0
+        open_bytes = dram.channels * geometry.bank_groups * geometry.page_bytes
+        blocked = timing.tRP + timing.tRFCpb
+        chance = np.minimum(pitch_bytes / open_bytes, 1) * blocked / timing.tREFI
+        return self._dram_cycle * chance * blocked / 2
 
     def _run_cycles(self, run_bytes: Any, pitch_bytes: Any) -> Any:
         """The pace of runs that keep to a few channels, open many rows, or return to one bank."""

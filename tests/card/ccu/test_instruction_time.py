@@ -2,7 +2,7 @@
 
 import pytest
 
-from penhold.spec.chip import load_chip
+from penhold.spec.chip import load_chip, with_settings
 from penhold.spec.formats import PrimitiveType as P
 from penhold.spec.isa import IMMEDIATE, Assign, Loop, Operand, Vector
 from penhold.spec.vector import Arithmetic, VectorOp
@@ -33,6 +33,23 @@ def test_folding_the_lanes_costs_more_than_adding_beats():
     down = Vector(0, Arithmetic(), (64, 50), 1, 0, sums, Operand(P.S8, 0, (1, 64)))
     assert busy(down) == 100 + 10
     assert busy(along) == 100 + 50 * 5 + 10 + 5 * 5  # a tree over 32 lanes has five levels
+
+
+@pytest.mark.parametrize(
+    ("shape", "reduced", "cycles"),
+    [
+        ((40, 8), 0, 10),  # four rows in each beat
+        ((40, 20), 0, 30),  # each group takes three beats for its row
+        ((1, 64), 0, 2),  # all the groups share one row
+        ((40, 32), 1, 10 * (4 + 5) + 5 * 5),  # four trees at once, and then their depth
+    ],
+)
+def test_groups_of_lanes_take_a_row_each(shape, reduced, cycles):
+    chip = with_settings(CHIP, {"vector.groups": 4})
+    target = Operand(P.S8, 1 << 16, (64, 1)[reduced:])
+    work = Vector(0, Arithmetic(), shape, reduced, 1, target, ROWS)
+    profile = BareCcu(chip, timing_only=True).execute([work])[0]
+    assert profile["vector_busy_cycles"] == cycles + 10
 
 
 @pytest.mark.parametrize(("buffer", "fetches"), [(8192, 1), (1024, 10)])

@@ -153,7 +153,8 @@ class VectorCall:
         def beats(extents: Sizes) -> Any:
             others = (a for a in range(len(shape)) if shape[a] > 1 and a not in whole.lanes)
             width = prod(extents[axis] for axis in whole.lanes)
-            return prod(extents[axis] for axis in others) * -(-width // unit.lanes)
+            parts = prod(extents[axis] for axis in others) * -(-width * unit.groups // unit.lanes)
+            return -(-parts // unit.groups)
 
         each = (whole.cycles - unit.latency_cycles) / beats(shape)
         return each * beats(sizes) + unit.latency_cycles

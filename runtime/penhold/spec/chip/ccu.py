@@ -32,6 +32,9 @@ class Ccu(Section, frozen=True, kw_only=True):
 
 class VectorUnit(Section, frozen=True, kw_only=True):
     lanes: Annotated[int, key("elements in a beat", 1, 4096)]
+    groups: Annotated[
+        int, key("equal parts of the lanes, which can each take a row of their own", 1, 64)
+    ] = 1
     latency_cycles: Annotated[int, key("depth of the pipeline", 1, 1000)] = 12
     function_cycles: Annotated[
         int, key("cycles a beat for each look-up in a function's table", 1, 64)
@@ -42,6 +45,12 @@ class VectorUnit(Section, frozen=True, kw_only=True):
     strided_cycles: Annotated[
         int, key("least cycles a beat when an operand's lanes are not adjacent in L1", 1, 64)
     ] = 2
+
+    def __post_init__(self) -> None:
+        if self.lanes % self.groups:
+            raise ValueError(
+                f"vector.groups is {self.groups}; give a divisor of vector.lanes ({self.lanes})"
+            )
 
 
 class L1(Section, frozen=True, kw_only=True):

@@ -10,12 +10,13 @@ from penhold.spec.chip import Chip
 from penhold.spec.chip.keys import Section
 from penhold.spec.costs.table import AreaCosts, Costs, load_costs
 from penhold.spec.encoding import layout
-from penhold.spec.isa import Copy, Engine, Matrix, Vector
+from penhold.spec.isa import MAX_RANK, Copy, Engine, Matrix, Vector
 
 _ACCUMULATOR_BITS = 35
 _OPERAND_BYTES = 2  # the array's widest
 _RESULT_BYTES = 4  # and a vector lane's
 _VECTOR_PORTS = 4
+_WALK_BYTES = 3 * 4 * MAX_RANK  # an extent, a stride and an index for each dimension
 _DMA_ENGINES = 3  # load, store and stage
 _PORT_BEATS = 16  # in the FIFO of each port of a crossbar
 _STACK_PINS = 1024
@@ -124,6 +125,7 @@ def _vector(chip: Chip, cells: _Cells) -> float:
     shuffles = 1 / unit.rotate_cycles + (_VECTOR_PORTS - 1) / unit.strided_cycles
     mm2 = cells.lanes(arithmetic * unit.lanes)
     mm2 += shuffles * cells.shifter(_RESULT_BYTES * unit.lanes)
+    mm2 += (unit.groups - 1) * _VECTOR_PORTS * cells.registers(_WALK_BYTES)
     return mm2 * cells.haste(unit, "latency_cycles")
 
 

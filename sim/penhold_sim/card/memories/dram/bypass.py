@@ -2,7 +2,7 @@
 
 Reordering wins back only cycles in which the data bus waits. While it does not, bursts can issue
 in order, each under the same timing rules, for a third of the work. The queues take over again for
-each refresh, when another stream arrives, and for good after more than a little waiting.
+a rank's refresh, when another stream arrives, and for good after more than a little waiting.
 """
 
 from penhold.spec.formats import Array
@@ -17,6 +17,7 @@ from penhold_sim.card.memories.dram.banks import (
 from penhold_sim.card.memories.dram.bursts import locate, take_burst
 from penhold_sim.card.memories.dram.layout import ACTIVATE, CLOSED, PRECHARGE, READ, WRITE
 from penhold_sim.card.memories.dram.queues import run_until
+from penhold_sim.card.memories.dram.refresh import refresh
 from penhold_sim.card.memories.stepping import lowest
 from penhold_sim.card.memories.streams import NEVER
 
@@ -40,11 +41,17 @@ def leave_bypass(arbiter: Record, now: int) -> None:
 
 
 @helper
+def _stops_at(rules: Record, channel: Record) -> int:
+    """The next refresh that holds up more than one bank."""
+    return NEVER if rules.tRFCpb else int(channel.refresh_at)
+
+
+@helper
 def _is_keeping_up(rules: Record, channel: Record, now: int) -> bool:
     """Whether its bus is always busy or it has little to do, with no row or refresh due."""
     steady_cycles = _STEADY_BURSTS * rules.burst_cycles
     empty_at = now + channel.requests * rules.burst_cycles
-    if channel.want_row or channel.refresh_at <= empty_at + steady_cycles:
+    if channel.want_row or _stops_at(rules, channel) <= empty_at + steady_cycles:
         return False
     busy = now - accessed_at(channel, _STEADY_BURSTS) <= steady_cycles + rules.tRTRS
     return bool(busy or channel.requests <= rules.bank_queue)
@@ -58,7 +65,7 @@ def try_bypass(rules: Record, arbiter: Record, channels: Array, streams: Array, 
         if not _is_keeping_up(rules, channel, now):
             return
     for channel in channels:
-        run_until(rules, channel, streams, channel.refresh_at)
+        run_until(rules, channel, streams, _stops_at(rules, channel))
         if channel.requests:
             return
     arbiter.bypassing = True
@@ -87,6 +94,8 @@ def bypass(
         now = max(now, int(stream.ready_at), accessed_at(channel, rules.reads_ahead))
         if now >= limit:
             return limit
+        if rules.tRFCpb and now >= channel.refresh_at:
+            refresh(rules, channel, now)
 
         read_at = max(now + 1, allowed_at(rules, channel, index, READ))
         close_at = open_at = 0
@@ -96,7 +105,7 @@ def bypass(
         bus_free_at = accessed_at(channel, 1) + rules.burst_cycles
         wait = max(0, read_at - max(bus_free_at, int(arbiter.offered_at) + row_miss_cycles))
         arbiter.slack += 1 - wait * _BURSTS_A_WAIT
-        if read_at >= channel.refresh_at:
+        if read_at >= _stops_at(rules, channel):
             leave_bypass(arbiter, now)
             return now
         if arbiter.slack < 0:

@@ -45,6 +45,8 @@ CHANNEL = np.dtype(
         ("row_at", "i8"),  # nor an activation or precharge before this
         ("refreshes", "i8"),
         ("refresh_at", "i8"),
+        ("put_off", "i8"),  # sets of banks whose refreshes are due
+        ("refreshed", "i8"),  # the sets that have had theirs in this round, as a mask
         ("activations", "i8"),
         ("requests", "i8"),  # in all its queues
         ("last_bank", "i8"),  # where the rotation stands
@@ -84,7 +86,7 @@ ARBITER = np.dtype(
 _SCALARS = (
     "burst_shift burst_cycles channels channel_shift channel_lsb "
     "group_lsb group_mask bank_lsb bank_mask rank_lsb rank_mask row_lsb group_shift rank_shift "
-    "tRTRS tRP tRAS tRC tRRD_S tRRD_L tFAW tPPD tRFC refresh_interval "
+    "tRTRS tRP tRAS tRC tRRD_S tRRD_L tFAW tPPD tRFC tRFCpb tRREFD refresh_interval every_set "
     "bank_queue idle_drain row_hit_limit commands_per_cycle turn_bursts "
     "reads_ahead may_bypass"
 )
@@ -108,7 +110,8 @@ def rules_of(dram: Dram, device: DramDevice) -> Array:
     queued = geometry.bank_groups * controller.command_queue_entries_per_bank
     values = fields | {
         "burst_cycles": burst,
-        "refresh_interval": device.refresh_interval_cycles,
+        "refresh_interval": device.refresh_turn_cycles,
+        "every_set": (1 << geometry.banks_per_group) - 1 if geometry.banks_per_group < 64 else -1,
         "bank_queue": controller.command_queue_entries_per_bank,
         "idle_drain": controller.write_drain_when_idle_above,
         "row_hit_limit": controller.row_hits_before_precharge_may_win,

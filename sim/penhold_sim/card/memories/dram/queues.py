@@ -10,7 +10,8 @@ from penhold.spec.dram_device import MAX_QUEUE
 from penhold.spec.formats import Array
 from penhold.support.jit import Record, helper, inline, routine
 from penhold_sim.card.memories.dram.layout import READ, RING, SLOT_BITS, WRITE
-from penhold_sim.card.memories.dram.scheduler import count_hit, issue, refresh, review
+from penhold_sim.card.memories.dram.refresh import refresh
+from penhold_sim.card.memories.dram.scheduler import count_hit, issue, review
 from penhold_sim.card.memories.stepping import lowest
 from penhold_sim.card.memories.streams import NEVER
 
@@ -108,6 +109,8 @@ def run_until(rules: Record, channel: Record, streams: Array, now: int) -> None:
 
 @helper
 def accept(rules: Record, channel: Record, index: int, request: int, now: int) -> None:
+    if rules.tRFCpb and channel.refresh_at < now:  # an idle channel chose them without this request
+        refresh(rules, channel, now - 1)
     kind = request & WRITE
     free = lowest(~channel.used_entries[kind])
     channel.used_entries[kind] |= 1 << free

@@ -1,12 +1,10 @@
-"""Which command a channel issues next, for the requests in its banks' queues or for a refresh."""
+"""Which command a channel issues next, for the requests in its banks' queues."""
 
 from penhold.spec.formats import Array
-from penhold.support.jit import Record, helper, routine
-from penhold_sim.card.memories.dram.banks import activate, allowed_at, close, note_access, precharge
+from penhold.support.jit import Record, helper
+from penhold_sim.card.memories.dram.banks import activate, allowed_at, note_access, precharge
 from penhold_sim.card.memories.dram.layout import (
     ACTIVATE,
-    CLOSED,
-    PRECHARGE,
     READ,
     RING,
     SLOT_BITS,
@@ -146,25 +144,3 @@ def issue(rules: Record, channel: Record, streams: Array, now: int) -> None:
             else:
                 _open(rules, channel, row, now)
         review(rules, channel, channel.last_bank)
-
-
-@routine
-def refresh(rules: Record, channel: Record, now: int) -> None:
-    """Do the refreshes due by `now`: each closes one rank's rows, then blocks it for tRFC."""
-    unseen = (now - channel.refresh_at) // rules.refresh_interval - rules.rank_mask
-    if unseen > 0:  # after a long rest, only each rank's last refresh leaves a mark
-        channel.refreshes += unseen
-        channel.refresh_at += unseen * rules.refresh_interval
-    while channel.refresh_at <= now:
-        number = channel.refreshes & rules.rank_mask
-        command_at = start = channel.refresh_at
-        for index in range(number << rules.rank_shift, (number + 1) << rules.rank_shift):
-            bank = channel.banks[index]
-            if bank.open_row != CLOSED:
-                close(rules, channel, index, max(command_at, bank.ready_at[PRECHARGE]))
-                review(rules, channel, index)
-                command_at += max(1, rules.tPPD)
-            start = max(start, bank.ready_at[ACTIVATE])
-        channel.ranks[number].ready_at[ACTIVATE] = start + rules.tRFC
-        channel.refreshes += 1
-        channel.refresh_at += rules.refresh_interval

@@ -43,21 +43,21 @@ class Dram(BankedMemory):
         )
         super().__init__(env, chip, trace, figures)
         self._banks = geometry.banks
+        self._refresh_ps = device.refresh_interval_cycles * device.cycle_ps
         self._rules = rules_of(chip.dram, device)
         self._arbiter = np.frombuffer(self._state, ARBITER, 1, MEMORY_OFFSET)
         self._arbiter["slot"] = SLOTS - 1
         self._channels = self._channels_in(self._state)
         self._channels["wake_at"] = NEVER
-        self._channels["refresh_at"] = device.refresh_interval_cycles
+        self._channels["refresh_at"] = device.refresh_turn_cycles
         self._bind("dram.controller", self._rules, self._arbiter, self._channels)
 
     def counters(self) -> dict[str, int]:
-        interval_ps = self._figures.schedule.period_cycles * self._figures.cycle_ps
         return self._common_counters() | {
             "dram_read_bursts": self._units[0],
             "dram_write_bursts": self._units[1],
             "dram_activations": int(self._settled_tallies()[0]),
-            "dram_refreshes": int(self._env.now) // interval_ps * len(self._channels),
+            "dram_refreshes": int(self._env.now) // self._refresh_ps * len(self._channels),
         }
 
     def bank_accesses(self) -> Array:
@@ -76,15 +76,20 @@ class Dram(BankedMemory):
 
 def _schedule(chip: Chip) -> Schedule:
     device = chip.dram.part
-    period = device.refresh_interval_cycles
+    period = device.refresh_turn_cycles
     turns = _SAMPLE_TURNS * chip.dram.turn // device.geometry.burst_bytes
+    long_units = max(_LONG_SAMPLE_BURSTS, turns)
+    if device.timing.tRFCpb:  # a stream meets a bank's refresh at its start, if at all
+        timing, groups = device.timing, device.geometry.bank_groups
+        blocked_cycles = timing.tRP + 2 * groups * timing.tRREFD + timing.tRFCpb
+        return Schedule(blocked_cycles + _SETTLING_CYCLES, period, long_units)
     upset_cycles = device.timing.tRFC + _SETTLING_CYCLES
     calm_cycles = _CALM_SAMPLE_BURSTS * device.geometry.burst_cycles // chip.dram.channels
     calm_fits = upset_cycles + 2 * calm_cycles < period
     return Schedule(
         warm_up_cycles=_SETTLING_CYCLES,
         period_cycles=period,
-        long_units=max(_LONG_SAMPLE_BURSTS, turns),
+        long_units=long_units,
         calm_units=_CALM_SAMPLE_BURSTS if calm_fits else NEVER,
         calm_step_cycles=max(_SETTLING_CYCLES, calm_cycles // 2 + 1),
         upset_cycles=min(upset_cycles, period // 2),
