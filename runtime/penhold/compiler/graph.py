@@ -138,7 +138,8 @@ class ReadIndex(Node):
 @dataclass(eq=False, kw_only=True)
 class MoveRows(Node):
     """For i below `count`, copy row `indices[i]` of `source` to row i of `target` or, to `scatter`,
-    row i to row `indices[i]`. Rows are dense and of one type. It has `registers` to work in."""
+    row i to row `indices[i]`, which must then all differ. Rows are dense and of one type. It has
+    `registers` to work in."""
 
     source: View
     target: View

@@ -53,6 +53,7 @@ class Argument:
     buffering: Buffering = Buffering.AUTO
     alias: "Argument | None" = None  # whose tile in L1 it shares: an output of the same geometry
     blocks: tuple[int, ...] = ()  # iterations that one index of each axis serves, if not 1
+    loader: Engine = Engine.LOAD  # STAGE has its own port, so it loads while LOAD waits for DRAM
 
     @property
     def loaded(self) -> bool:

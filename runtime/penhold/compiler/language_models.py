@@ -7,6 +7,8 @@ from math import ceil
 from typing import Any, Self
 
 from penhold.compiler.backend import BackendOptions, build
+from penhold.compiler.backend.indexed import ROW_ENGINES
+from penhold.compiler.backend.planner import spare_l1_bytes
 from penhold.compiler.frontends.llm.blocks import Blocks
 from penhold.compiler.frontends.llm.cache import token_bytes
 from penhold.compiler.frontends.llm.capacity import Capacity
@@ -22,6 +24,7 @@ from penhold.compiler.frontends.llm.stacks import refuse_unused
 from penhold.errors import InputError
 from penhold.spec.calbin import Calbin, CardImage, ModelArch
 from penhold.spec.chip import Chip
+from penhold.spec.formats import PrimitiveType
 from penhold.spec.llm import LlmInfo, Mixture, Rules, pieces_in_flight
 
 _CHUNKS = (16, 64, 256)
@@ -198,11 +201,29 @@ class Plan:
         sizes = (2**power for power in range(1, most.bit_length()))
         return tuple(rows for rows in sizes if rows >= least or rows in (*chunks, most))
 
+    def _routes_slowly(self, rows: int) -> bool:
+        """Whether two chunks of half the `rows` are quicker, though both read the experts. Routed
+        rows that outgrow the chip go through DRAM, where each waits for its own transfer."""
+        chip, config, shard = self._chip, self.config, self._shards[0]
+        if (experts := config.experts) is None:
+            return False
+        ccus = self._options.backend_options.ccus_on(chip)
+        sram_bytes = chip.sram.size * ccus // chip.ccu.count
+        room_bytes = max(sram_bytes, spare_l1_bytes(chip, sram_bytes, ccus))
+        routed_bytes = PrimitiveType.BF16.size_bytes(rows * (1 + experts.chosen) * config.hidden)
+        # Both times are for one expert.
+        turns = rows * experts.chosen / experts.count / len(ROW_ENGINES)
+        weight_bytes = self._form.type.size_bytes(3 * config.hidden * len(shard.expert_inner.part))
+        reading_ps = 1e12 * weight_bytes / chip.dram.peak_bytes_per_s
+        return routed_bytes > room_bytes and turns * chip.dram.first_data_ps > reading_ps
+
     def _chunks(self, context: int, page_tokens: int) -> list[int]:
         """The largest has two pages, and enough rows that the array is the limit and not DRAM."""
         chunks = list(_CHUNKS)
         if self._free_rows() > chunks[1]:  # a short prompt's time is then its vector work's too
             chunks.insert(2, 2 * chunks[1])
         while chunks[-1] < 2 * max(self._free_tokens(), page_tokens):
+            if chunks[-1] >= 2 * page_tokens and self._routes_slowly(2 * chunks[-1]):
+                break
             chunks.append(2 * chunks[-1])
         return [min(chunk, power_of_two(context), MOST_ROWS) for chunk in chunks]

@@ -1,11 +1,15 @@
 """Attention over the cache: no packing, tiling or overlap changes a bit, and it feeds the chip."""
 
 import json
+from itertools import pairwise
 
 import numpy as np
 import pytest
 
+from penhold.compiler.frontends.llm.checkpoint import Checkpoint
+from penhold.compiler.language_models import Options, Plan
 from penhold.spec.chip import load_chip
+from penhold.spec.isa import Base
 from penhold_sim.measure.llm import report_llm
 from tests.support.llm import (
     LLAMA,
@@ -85,3 +89,50 @@ def test_a_batch_decodes_at_the_pace_of_the_dram_on_wide_arrays(tmp_path):
 def test_a_long_prompt_keeps_the_array_busy(tmp_path):
     found = report(tmp_path, "server", prompt_tokens=32768, new_tokens=1)
     assert found["prefill_utilisation"] > 0.75
+
+
+def test_in_decode_the_weights_of_keys_and_values_wait_for_no_product(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(LLAMA_8B | {"num_key_value_heads": 32}))
+    work = {"prompt_tokens": 16, "new_tokens": 2, "trace": True}
+    decode = report_llm(tmp_path / "config.json", chip=load_chip("tpu_v6e"), **work).phases[1]
+    loads = [
+        each
+        for each in decode.cards[0].trace
+        if each.track == "ping.load" and each.start_ps > decode.start_ps and each.size_bytes > 2**20
+        if each.name.endswith(("query", "key", "value"))
+    ]
+    assert sum(each.size_bytes for each in loads) == 3 * 4096 * 4096 * 2
+    assert max(b.start_ps - a.end_ps for a, b in pairwise(loads)) < 200_000
+
+
+@pytest.mark.parametrize(("latency_ns", "rows"), [(20, 4096), (500, 2048)])
+def test_a_chunk_s_routed_rows_stay_on_the_chip_if_the_dram_is_far(tmp_path, latency_ns, rows):
+    """4,096 tokens have 96 MiB of them, and an expert's 1,024 take 270 us or 30 us through DRAM.
+    Its weights take 215 us."""
+    config = {"model_type": "mixtral", "num_local_experts": 8, "num_hidden_layers": 1}
+    (tmp_path / "config.json").write_text(json.dumps(LLAMA_8B | config))
+    chip = load_chip("tpu_v6e", {"dram.latency_ns": latency_ns})
+    plan = Plan(Checkpoint(tmp_path / "config.json"), chip, Options.of(), timing_only=True)
+    assert plan.info.chunks[-1] == rows
+
+
+@pytest.mark.parametrize(("case", "options"), [("qwen3_moe", {"weights": "int4"}), ("gemma2", {})])
+def test_tensors_in_l1_and_a_second_loader_change_no_bit(tmp_path, case, options):
+    folder, results = save_family(tmp_path, case), set()
+    for settings in (), ("sram.size=8KiB", "l1.size=1MiB", "dram.latency_ns=2000"):
+        calbin = compile_tiny(folder, "edge", settings, every_position=True, **options)
+        bases = {each.base for model in calbin.cards[0].models for each in model.allocations}
+        assert (Base.L1 in bases) == bool(settings)
+        with running(calbin) as model:
+            results.add(all_logits(model, TOKENS[:21], TOKENS[21:22]).tobytes())
+    assert len(results) == 1
+
+
+def test_block_scales_load_beside_small_weights(tmp_path):
+    """Weights, scales and zero points in turn would wait for the DRAM three times a matrix."""
+    folder, settings = save_family(tmp_path, "llama"), {"dram.latency_ns": 10_000}
+    work = {"prompt_tokens": 2, "new_tokens": 2, "weights": "int4"}
+    decode = report_llm(folder, chip=load_chip("edge", settings), **work).phases[1]
+    mlp = [row for row in decode.layers if row.name.endswith((".gate", ".up", ".down"))]
+    layers = json.loads((folder / "config.json").read_text())["num_hidden_layers"]
+    assert round(sum(row.cycles for row in mlp) / (3 * layers * 10_000)) == 2

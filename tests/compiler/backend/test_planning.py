@@ -13,6 +13,7 @@ from penhold.spec.calbin import LayerInfo
 from penhold.spec.chip import load_chip
 from penhold.spec.formats import PrimitiveType as P
 from penhold.spec.isa import Engine, Vector
+from penhold.spec.timing import DmaTime
 from penhold.spec.vector import Arithmetic, Combine, VectorOp
 from tests.support.bare_ccu import run_image
 
@@ -65,6 +66,56 @@ def test_a_result_takes_its_source_s_place_when_sram_is_short():
     assert outcome.counters["dram_bytes"] == values.nbytes + 150 * 4
     expected = (np.abs(values) - np.abs(values).max())[:50].min(0, keepdims=True)
     np.testing.assert_array_equal(outcome.outputs["y"], expected)
+
+
+@pytest.mark.parametrize(
+    ("options", "trips"), [({}, 0), ({"ccus": 2}, 2), ({"place": {"*": "dram"}}, 2)]
+)
+def test_a_tensor_that_misses_the_sram_stays_in_a_large_l1(options, trips):
+    b, values = Builder(), np.random.default_rng(0).standard_normal((100, 150), np.float32)
+    x = b.map(VectorOp.ABS, b.input("x", values.shape, P.F32))
+    b.output("y", b.map(VectorOp.ADD, x.slice(0, 0, 50), x.slice(0, 50, 50)))
+    chip = load_chip("tiny", ["sram.size=16KiB", "l1.size=256KiB"])
+    image = build([b.graph], chip, BackendOptions(**options))
+    outcome = run_image(image, chip, {"x": values})
+    assert outcome.profile["dram_bytes"].sum() == (1.5 + trips) * values.nbytes
+    assert outcome.cycles == run_image(image, chip, timing_only=True).cycles
+    np.testing.assert_array_equal(outcome.outputs["y"], abs(values[:50]) + abs(values[50:]))
+
+
+def test_tensors_leave_l1_to_a_kernel_that_needs_it():
+    b, values = Builder(), np.random.default_rng(0).standard_normal((2, 20_000), np.float32)
+    x = b.map(VectorOp.ABS, b.input("x", values.shape, P.F32))
+    b.output("y", b.map(VectorOp.REVERSE, x))  # whose tiles are whole rows
+    chip = load_chip("tiny", ["sram.size=32KiB", "l1.size=256KiB"])
+    outcome = run_image(build([b.graph], chip), chip, {"x": values})
+    np.testing.assert_array_equal(outcome.outputs["y"], abs(values)[:, ::-1])
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 39, 40])
+def test_rows_of_dram_are_gathered_two_at_a_time(count):
+    b, rng = Builder(), np.random.default_rng(0)
+    inputs = {
+        "table": rng.random((64, 4), np.float32),
+        "rows": rng.integers(64, size=40, dtype="i4"),
+    }
+    table, rows = b.input("table", (64, 4), P.F32), b.input("rows", (40,), P.S32)
+    near, taken = b.copy(rows, b.empty((40,), P.S32)), b.copy(0.0, b.empty((40, 4), P.F32))
+    b.move_rows(table, taken, near, b.control("count", 40))
+    b.output("y", taken)
+    chip = load_chip("tiny", {"dram.latency_ns": 2000})
+    image = build([b.graph], chip)
+    none, outcome = (run_image(image, chip, inputs, [n]) for n in (0, count))
+    expected = inputs["table"][inputs["rows"]] * (np.arange(40) < count)[:, None]
+    np.testing.assert_array_equal(outcome.outputs["y"], expected)
+    assert round((outcome.cycles - none.cycles) / 2060) == (count + 1) // 2
+
+
+def test_a_run_that_jumps_to_other_banks_may_wait_for_their_refresh():
+    """A bank of HBM3 is blocked for 346 of each 6,240 cycles, and a wait takes half of that."""
+    dma = DmaTime(load_chip("server", {"dram.device": "hbm3"}))
+    apart, together = (dma.dram_cycles(11 << 19, 1 << 19, pitch) for pitch in (7 << 20, None))
+    assert apart - together == pytest.approx(10 * 346 / 6240 * 173 * 0.625)
 
 
 def test_promotion_and_staging_each_cut_dram_traffic():

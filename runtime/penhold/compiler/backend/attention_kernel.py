@@ -15,11 +15,12 @@ from typing import Any, NamedTuple
 from penhold.compiler.backend.attention_tiles import Access, Member, Tiles
 from penhold.compiler.backend.fusion import Step, compact
 from penhold.compiler.backend.geometry import WholeTile, aligned, geometry_of, tile_alignment
+from penhold.compiler.backend.loaders import load_beside
 from penhold.compiler.backend.product_kernel import check_types, output_stage, rows_fit
 from penhold.compiler.backend.vector_kernel import VectorCall
 from penhold.compiler.graph import Map, Product
 from penhold.compiler.kernel import Argument, Axis, Buffering, Call, Kernel, Sizes, Tile
-from penhold.compiler.view import Buffer
+from penhold.compiler.view import Buffer, Kind
 from penhold.spec.chip import Chip
 from penhold.spec.isa import MAX_ELEMENTS, MAX_RANK, Engine, Matrix, Operand
 from penhold.spec.timing import Feed, matrix_feed, matrix_time
@@ -48,6 +49,9 @@ def attention_kernel(members: Sequence[Member], chip: Chip, uses: Counter[Buffer
     least = (*[1] * (len(extents) - 1), min(extents[-1], -(-chip.array.load_cycles // 2)))
     if not allowed([1] * len(extents)) or not _make_room(tiles.arguments, least, chip):
         return None
+    cached = [each for each in tiles.arguments if each.view.buffer.kind is Kind.STATE]
+    if cached:  # a page's keys, and then its values
+        load_beside(cached[0], cached[1:], chip)
     return Kernel(
         axes=[Axis(extent) for extent in extents],
         arguments=tiles.arguments,

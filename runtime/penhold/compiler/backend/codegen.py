@@ -9,7 +9,7 @@ import msgspec
 from penhold.compiler.backend.control_flow import Control, Passes, Piece, Run, assemble
 from penhold.compiler.backend.costs import Neighbours, Room
 from penhold.compiler.backend.emit import Emitter, Ring
-from penhold.compiler.backend.geometry import tile_alignment
+from penhold.compiler.backend.geometry import aligned, tile_alignment
 from penhold.compiler.backend.indexed import group_rows, move_rows
 from penhold.compiler.backend.listing import Access, Anchor, Placed, alone, form_of
 from penhold.compiler.backend.meetings import Step
@@ -69,11 +69,13 @@ class Generator:
         self._chip = chip
         self._homes = memory.homes
         self._used_sram_bytes = used
-        self._room = Room(chip.l1.size, spare, tile_alignment(chip.l1), DmaTime(chip), options)
         self._sharer = Sharer(chip, ccus)
+        alignment = tile_alignment(chip.l1)
+        held = aligned(memory.sizes.get(Base.L1, 0), alignment)  # by tensors, below the tiles
+        self._room = Room(chip.l1.size - held, spare, alignment, DmaTime(chip), options)
         self._tilers: dict[tuple[int, bool], Tiler] = {}
         rings = (Ring(used + i * spare, spare) for i in range(ccus))
-        self._emitters = [Emitter(chip, ring, self.layers) for ring in rings]
+        self._emitters = [Emitter(chip, held, ring, self.layers) for ring in rings]
         self._budget = MAX_INSTRUCTIONS
 
     @property
@@ -118,7 +120,7 @@ class Generator:
         """Only work outside loops preloads: there the next kernel's operands can load meanwhile."""
         if (sharers, outermost) not in self._tilers:
             l1, dma = self._chip.l1, DmaTime(self._chip, sharers)
-            preload_bytes = min(l1.preload_size, l1.size * 7 // 8) * outermost
+            preload_bytes = min(l1.preload_size, self._room.l1_bytes * 7 // 8) * outermost
             self._tilers[sharers, outermost] = Tiler(
                 self._room._replace(dma=dma, preload_bytes=preload_bytes)
             )
@@ -161,13 +163,16 @@ class Generator:
             # Where it is writable, none may write there until all have read it.
             return Control(None if source.base in READ_ONLY else layer, code)
         if isinstance(node, MoveRows):
-            code = move_rows(node, layer, self._region)
+            code = move_rows(node, layer, self._region, self._reaches_dram(node))
         elif isinstance(node, GroupRows):
             code = group_rows(node, layer, self._region)
         else:
             assert isinstance(node, CpuCall)
             code = pieces(self._call(node)) + pieces(Fence())
         return Control(layer, code, on_every_ccu=False)
+
+    def _reaches_dram(self, node: MoveRows) -> bool:
+        return any(self._homes[view.buffer].in_dram for view in (node.source, node.target))
 
     def _call(self, node: CpuCall) -> Call:
         def tensor(view: View) -> CommandTensor:

@@ -55,10 +55,12 @@ class Ring:
 class Emitter:
     """For one CCU."""
 
-    def __init__(self, chip: Chip, stage: Ring, layers: dict[LayerInfo, int]) -> None:
+    def __init__(
+        self, chip: Chip, l1_start: int, stage: Ring, layers: dict[LayerInfo, int]
+    ) -> None:
         self._chip, self._layers = chip, layers
         self._alignment = tile_alignment(chip.l1)
-        self._l1 = Ring(0, chip.l1.size)
+        self._l1 = Ring(l1_start, chip.l1.size - l1_start)
         self.stage = stage
         self._walks: dict[Hashable, Walk] = {}
         self._listings: dict[Hashable, Listing] = {}
@@ -93,7 +95,8 @@ def _transfers(kernel: Kernel, homes: Sequence[Home | None]) -> Iterator[Hashabl
     for argument, home in zip(kernel.arguments, homes, strict=True):
         view, holder = argument.view, argument.alias and kernel.arguments.index(argument.alias)
         fill = float(view.fill).hex()  # -0.0 is not 0.0
-        yield outline(argument), holder, home and home.base, view.offset, view.buffer.size, fill
+        place = home and home.base, view.offset, view.buffer.size
+        yield outline(argument), holder, place, fill, argument.loader
 
 
 class _Calls:

@@ -1,6 +1,7 @@
 """Runs the back end's passes in order."""
 
 from collections.abc import Container, Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -19,6 +20,7 @@ from penhold.compiler.backend.planner import (
     plan_scratch,
     plan_shared,
     slot_sram_bytes,
+    spare_l1_bytes,
     steering_buffers,
 )
 from penhold.compiler.backend.product_kernel import ProductKernel
@@ -26,6 +28,7 @@ from penhold.compiler.backend.simplify import simplify
 from penhold.compiler.backend.vector_kernel import vector_kernel
 from penhold.compiler.graph import Declared, Graph, Node, Repeat
 from penhold.compiler.view import Buffer
+from penhold.errors import InputError
 from penhold.spec.calbin import Allocation, CardImage, LayerInfo, SubModel, Tensor
 from penhold.spec.calbin.contents import Outline
 from penhold.spec.chip import Chip
@@ -80,6 +83,23 @@ def _sub_model(
     chip: Chip,
     options: BackendOptions,
 ) -> SubModel:
+    """Tensors that miss the SRAM take L1's spare room, unless some kernel's tiles need it."""
+    ccus = options.ccus_on(chip)
+    if l1_bytes := spare_l1_bytes(chip, slot_sram_bytes(chip, shared, ccus), ccus):
+        with suppress(InputError):
+            return _planned(graph, nodes, outlined, shared, chip, options, l1_bytes)
+    return _planned(graph, nodes, outlined, shared, chip, options, 0)
+
+
+def _planned(
+    graph: Graph,
+    nodes: list[Node],
+    outlined: dict[LayerInfo, Outline],
+    shared: Memory,
+    chip: Chip,
+    options: BackendOptions,
+    l1_bytes: int,
+) -> SubModel:
     memory = Memory()
     memory.homes.update(shared.homes)
     memory.sizes = dict.fromkeys((Base.INPUT, Base.OUTPUT, Base.SCRATCH, Base.SRAM_SCRATCH), 0)
@@ -88,10 +108,11 @@ def _sub_model(
             memory.append(buffer, base)
     ccus = options.ccus_on(chip)
     sram_bytes = slot_sram_bytes(chip, shared, ccus)
-    lives = plan_scratch(memory, nodes, sram_bytes, options)
+    lives = plan_scratch(memory, nodes, sram_bytes, l1_bytes, options)
     generator = Generator(chip, options, memory, sram_bytes)
     program = generator.program(nodes)
     steering = steering_buffers(nodes)
+    memory.sizes.pop(Base.L1, None)  # the driver allots none of it
 
     def tensor(b: Buffer) -> Tensor:
         return Tensor(b.name, b.type, b.shape, memory.homes[b].offset, b in steering)

@@ -1,4 +1,4 @@
-"""Gives every buffer its place in SRAM or DRAM."""
+"""Gives every buffer its place in SRAM, DRAM or the spare part of a large L1."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -19,6 +19,9 @@ from penhold.spec.job import SRAM_BASES
 
 ALIGNMENT = 256
 _COOLING = 3  # nodes for which freed memory is left alone if possible, so that kernels can overlap
+_TILES_SHARE = 4  # tiles keep at least this share of L1,
+_TILES_SUMS = 4  # and this many times what the accumulators hold
+_SUM_BYTES = 4
 
 
 class Home(NamedTuple):
@@ -27,7 +30,7 @@ class Home(NamedTuple):
 
     @property
     def in_dram(self) -> bool:
-        return self.base not in SRAM_BASES
+        return self.base is not Base.L1 and self.base not in SRAM_BASES
 
 
 @dataclass
@@ -106,11 +109,22 @@ def slot_sram_bytes(chip: Chip, shared: Memory, ccus: int) -> int:
     return (left - left % 4096) * ccus
 
 
+def spare_l1_bytes(chip: Chip, sram_bytes: int, ccus: int) -> int:
+    """Of an L1 that is larger than the job's SRAM, what tiles have no use for. CCUs that share a
+    job cannot reach each other's."""
+    array, size = chip.array, chip.l1.size
+    sums_bytes = _SUM_BYTES * array.count * array.accumulator_rows * array.cols
+    spare = size - max(size // _TILES_SHARE, _TILES_SUMS * sums_bytes)
+    return max(spare, 0) if ccus == 1 and size > sram_bytes else 0
+
+
 def plan_scratch(
-    memory: Memory, nodes: Sequence[Node], sram_bytes: int, options: BackendOptions
+    memory: Memory, nodes: Sequence[Node], sram_bytes: int, l1_bytes: int, options: BackendOptions
 ) -> dict[Buffer, Life]:
-    """Put each scratch buffer in SRAM if there is room, in place of its source if need be."""
+    """Put each scratch buffer in SRAM if there is room, in place of its source if need be, and
+    otherwise in the first `l1_bytes` of L1."""
     lives, placed = _lives(nodes), list[Buffer]()
+    outside_l1 = _needed_outside_l1(nodes) if l1_bytes else set()
     for buffers in _by_need(nodes, lives):
         live: list[Buffer] = []
         for buffer in buffers:
@@ -130,6 +144,8 @@ def plan_scratch(
                 )
             if home is None and wish == "sram":
                 raise _no_room(f"'{buffer.name}'", buffer.size_bytes, sram_bytes)
+            if l1_bytes and not (home or wish or buffer in outside_l1):
+                home = _gap(memory, buffer, Base.L1, in_use + taken, l1_bytes)
             home = home or _gap(memory, buffer, Base.SCRATCH, live + taken, 1 << 62)
             assert home is not None
             memory.put(buffer, home)
@@ -138,14 +154,22 @@ def plan_scratch(
     return lives
 
 
+def _needed_outside_l1(nodes: Sequence[Node]) -> set[Buffer]:
+    """The sequencer, the control CPU and the network port do not reach L1."""
+    others = (node for node in walk(nodes) if not isinstance(node, Declared | MoveRows | Repeat))
+    views = (view for node in others for view in (*node.reads(), *node.writes()))
+    return {view.buffer for view in views} | steering_buffers(nodes)
+
+
 def _by_need(nodes: Sequence[Node], lives: dict[Buffer, Life]) -> list[list[Buffer]]:
     """The turns in which buffers choose: what an overlapped loop carries from pass to pass, what
-    an inner loop reads, and the rest."""
+    an inner loop reads or scatters rows to, and the rest."""
     turns: dict[Buffer, int] = {}
     for outer in (node for node in nodes if isinstance(node, Repeat)):
         for loop in (node for node in walk(outer.body) if isinstance(node, Repeat)):
             carried = {view.buffer for view in loop.writes() if loop.overlapped}
-            for view in loop.reads():
+            scattered = (node.target for node in loop.body if isinstance(node, MoveRows))
+            for view in (*loop.reads(), *scattered):
                 turns[view.buffer] = min(turns.get(view.buffer, 1), view.buffer not in carried)
     return [[buffer for buffer in lives if turns.get(buffer, 2) == turn] for turn in range(3)]
 
@@ -197,7 +221,7 @@ def _in_place(
         theirs = [argument for argument in arguments if argument.view.buffer is other]
         home = memory.homes[other]
         ends_here = lives[other].last == life.first and lives[other].dies is life.born
-        if len(mine) != 1 or len(theirs) != 1 or theirs[0].stored or not ends_here or home.in_dram:
+        if len(mine) != 1 or len(theirs) != 1 or theirs[0].stored or not ends_here:
             continue
         new, old = mine[0].view, theirs[0].view
         alike = (new.strides, new.type.bits, mine[0].axes) == (
@@ -207,7 +231,8 @@ def _in_place(
         )
         unclaimed = sum(memory.homes[each] == home for each in in_use) == 1
         if (
-            alike
+            home.base is Base.SRAM_SCRATCH
+            and alike
             and unclaimed
             and new.shape == old.shape
             and new.covers_buffer

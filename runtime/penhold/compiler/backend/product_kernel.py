@@ -14,6 +14,7 @@ from penhold.compiler.backend.block_scales import block_arguments, with_blocks
 from penhold.compiler.backend.folds import Folds
 from penhold.compiler.backend.fusion import Group
 from penhold.compiler.backend.geometry import WholeTile
+from penhold.compiler.backend.loaders import load_beside
 from penhold.compiler.backend.panels import Panels
 from penhold.compiler.backend.vector_kernel import Steps
 from penhold.compiler.graph import Product
@@ -63,6 +64,7 @@ class ProductKernel:
             self._weights = Argument(weights, (*self._batch, *self._depth, n))
         self._packed = packed is not None
         self._blocks = block_arguments(node, panels, chip.array.cols)
+        load_beside(self._weights, self._blocks, chip)
         stage = (node.bias, node.scale, node.zero_point)
         self._parameters = [Argument(v, (*self._batch, n)) if v else None for v in stage]
         self._moving_rows = [axis for axis in self._rows if self._extents[axis] > 1]

@@ -167,7 +167,7 @@ class Walk:
                 offsets = self.slots[holder].offsets + self._insets(slots.geometry, tiling)
                 slots.operand = self._anchor(_L1, holder, offsets)
             if home and argument.loaded:
-                self._load(number, home)
+                self._load(number, home, argument.loader)
             if home and argument.stored:
                 carries = any(share.kernel.axes[axis].carried for axis in slots.geometry.axes)
                 due = tiles.where(carries or tiles.last)
@@ -191,12 +191,12 @@ class Walk:
         indices = geometry.indices(self.tiles.starts, geometry.follows)
         return sum(map(mul, indices, geometry.layout(tiling.sizes).strides))
 
-    def _load(self, number: int, home: Home) -> None:
+    def _load(self, number: int, home: Home, loader: Engine) -> None:
         """A staged tile goes to the SRAM the first time."""
         slots, tiles = self.slots[number], self.tiles
         in_l1 = End(Base.L1, slots.near)
         if not slots.buffers.staged:
-            self._move(number, home, Engine.LOAD, in_l1, slots.arrivals)
+            self._move(number, home, loader, in_l1, slots.arrivals)
             return
         _, firsts, which = np.unique(slots.keys, return_index=True, return_inverse=True)
         offsets = firsts.argsort().argsort()[which] * slots.slot_bytes

@@ -1,6 +1,6 @@
 """The queries, keys and values of a layer, in ordinary and in latent attention."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from penhold.compiler.frontends.llm.config import Latent
@@ -10,6 +10,8 @@ from penhold.compiler.frontends.llm.mixed import Mixed
 from penhold.compiler.view import View
 from penhold.spec.affine import Index
 from penhold.spec.formats import PrimitiveType as Type
+
+_ROLES = "query", "key", "value"
 
 Turn = Callable[[View, View | None], View]
 """Gives heads their positions, in BF16, in the second view if there is one."""
@@ -26,14 +28,23 @@ class Projected(NamedTuple):
 def project(c: Context, x: Scaled, layer: Index, turn: Turn) -> Projected:
     if c.config.latent:
         return _latent(c, c.config.latent, x, layer, turn)
+    products: Iterable[View] = (_heads(c, role, x, layer) for role in _ROLES)
+    experts = c.config.experts
+    if c.rows.count * (experts.count // experts.chosen if experts else 1) <= c.info.free_rows:
+        # The weights set the pace, so no load that waits for a product may come before them.
+        products = list(products)
     heads = []
-    for role in ("query", "key", "value"):
+    for role, y in zip(_ROLES, products, strict=True):
         c.row(f"attention.{role}")
-        y = c.linear(role, x, layer).split(1, c.config.head_size)
         if f"{role}_norm" in c.parameters.norms:
             y = c.norm(f"{role}_norm", y, layer, Type.F32)
         heads.append(c.b.cast(y, Type.BF16) if role == "value" else turn(y, None))
     return Projected(heads[0], heads[1:], c.config.head_size)
+
+
+def _heads(c: Context, role: str, x: Scaled, layer: Index) -> View:
+    c.row(f"attention.{role}")
+    return c.linear(role, x, layer).split(1, c.config.head_size)
 
 
 def join_heads(c: Context, found: View, layer: Index) -> View:
