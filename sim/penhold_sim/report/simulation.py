@@ -19,7 +19,6 @@ from penhold_sim.measure.jobs import open_cards, run_jobs
 from penhold_sim.measure.models import is_llm, is_remote, resolve, target_chip, title
 from penhold_sim.measure.progress import Progress, silent
 from penhold_sim.measure.reuse import Reuse
-from penhold_sim.measure.topology import Topology
 from penhold_sim.report.what_if import rank_gains
 from penhold_sim.results.report import Report
 
@@ -137,6 +136,11 @@ class _Work:
             return self._run_llm(chip, trace, progress)
         if isinstance(source, Calbin) or source.kind is not SourceKind.TOPOLOGY:
             return self._run_network(source, chip, trace, progress)
+        return self._run_topology(source, chip, trace, progress)
+
+    def _run_topology(self, source: Source, chip: Chip, trace: bool, progress: Progress) -> Report:
+        from penhold_sim.measure.topology import Topology
+
         reuse = Reuse(self.exact)
         topology = Topology(source.model, chip, self.compiling.get("precision"), reuse)
         report = self._run_network(
