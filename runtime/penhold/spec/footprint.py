@@ -37,9 +37,6 @@ class Touch(Struct, frozen=True, gc=False):
     def span(self) -> Span:
         return Span.of(self.offset, self.item_bytes, self.shape, self.strides)
 
-    def overlaps(self, other: "Touch") -> bool:
-        return self.span().overlaps(other.span())
-
 
 def footprint(work: Work, cols: int) -> list[Touch]:
     """Reads, in the order of the operands, then writes. `cols` is the width of the array."""

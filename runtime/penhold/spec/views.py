@@ -55,11 +55,8 @@ class Span(NamedTuple):
     def overlaps(self, other: "Span") -> bool:
         """Whether any byte is in both."""
         pitch = gcd(*self.strides, *other.strides)
-        if (
-            pitch
-            and self.run_bytes <= (other.address - self.address) % pitch <= pitch - other.run_bytes
-        ):
-            return False  # they are different columns of one table
+        if are_other_columns(other.address - self.address, self.run_bytes, other.run_bytes, pitch):
+            return False
         if self.size_bytes and other.size_bytes:
             (low, high), (other_low, other_high) = self.bounds(), other.bounds()
             if low == other_low or high <= other_low or other_high <= low:
@@ -71,6 +68,11 @@ class Span(NamedTuple):
             if (np.searchsorted(theirs, some + many.run_bytes, "left") > before).any():
                 return True
         return False
+
+
+def are_other_columns(apart: int, run_bytes: int, other_run_bytes: int, pitch: int) -> bool:
+    """Whether two spans, whose strides are multiples of `pitch`, are apart in one table's rows."""
+    return pitch != 0 and run_bytes <= apart % pitch <= pitch - other_run_bytes
 
 
 def bounds(

@@ -1,5 +1,5 @@
 """How numba compiles the parts of a kernel. Only a kernel's own modules import this, and only
-`machine_code` imports those."""
+`machine_code` imports those. numba cannot type a call whose result `:=` names."""
 
 from collections.abc import Callable
 from typing import Any

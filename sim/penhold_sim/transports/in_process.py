@@ -23,6 +23,7 @@ from penhold.spec.chip import ChipSource, Settings, load_chip
 from penhold.spec.matrix import MatrixUnit
 from penhold.spec.registers import config, monitor
 from penhold_sim.card.card import Card
+from penhold_sim.card.clockwork import Clockwork
 from penhold_sim.card.host_interface.host import HostMapping
 from penhold_sim.card.matrix.model import ModelMatrixUnit
 from penhold_sim.card.monitor import Monitor
@@ -72,6 +73,7 @@ class EmuTransport:
         self.card = card
         self.files = ExitStack()
         self._env = card.env
+        self._clockwork = Clockwork.of(card.env)
         self._host = card.function.host
         self._monitor = Monitor(card)
         self._addresses = AddressSpace()
@@ -133,12 +135,14 @@ class EmuTransport:
     def run_until(self, stop: Callable[[], bool], deadline_ps: int) -> bool:
         """Run the card until `stop()` (True) or the deadline (False), leaving no timer behind."""
         peek, step = self._env.peek, self._env.step
-        with self._simulating():
+        with self._simulating(), self._clockwork.held_to(deadline_ps):
             while not stop():
                 if peek() > deadline_ps:
                     self._finish(self._env.timeout(max(0, deadline_ps - self.time_ps())))
                     return False
                 step()
+            if lead_ps := self._clockwork.lead_ps:
+                self._finish(self._env.timeout(lead_ps))
         return True
 
     def _finish(self, event: simpy.Event) -> None:

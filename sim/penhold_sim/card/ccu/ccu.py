@@ -13,17 +13,20 @@ from penhold.spec.job import CCU_COUNTERS, Launch
 from penhold.spec.matrix import MatrixUnit
 from penhold_sim.card.ccu.arrays import Arrays, Stopwatch
 from penhold_sim.card.ccu.context import Blocks, Cpu, Job, Network
+from penhold_sim.card.ccu.core.records import Note
 from penhold_sim.card.ccu.datapath import Datapath
 from penhold_sim.card.ccu.engines import Engines
 from penhold_sim.card.ccu.meetings import Meetings
 from penhold_sim.card.ccu.profile import IMBALANCE, combine, summarise
 from penhold_sim.card.ccu.program import Program, load_programs
 from penhold_sim.card.ccu.sequencer import Pause, Sequencer
+from penhold_sim.card.ccu.state import Team
 from penhold_sim.card.memories.address_space import DeviceMemory
 from penhold_sim.card.native.backlog import Faults
 from penhold_sim.card.trace import Trace
 
 _FRESH_EACH_JOB = (Base.SCRATCH, Base.SRAM_SCRATCH, Base.OUTPUT)
+_STARTED, _FED = int(Note.STARTED), int(Note.FED)
 
 
 class Ccu:
@@ -53,7 +56,7 @@ class Ccu:
     def abort(self) -> None:
         """Drop the job in hand, on all its CCUs. Its `done` never happens."""
         if self.member:
-            self.member.run.live = False
+            self.member.run.stop()
 
     def activity(self) -> dict[str, str]:
         """What each busy engine is doing, by its name."""
@@ -75,21 +78,26 @@ class Run:
         self.faults: Faults = []
         self._ccus, self._launch = ccus, launch
         meetings = Meetings(blocks.env, blocks.chip, len(ccus), blocks.seed)
-        self.members = [
-            Member(Job(ccu.blocks, launch, meetings, index), self) for index, ccu in enumerate(ccus)
-        ]
+        jobs = (Job(ccu.blocks, launch, meetings, index) for index, ccu in enumerate(ccus))
+        team = Team(len(ccus))
+        self.members = [Member(job, team, self) for job in jobs]
         self._left = len(ccus)
         for ccu, member in zip(ccus, self.members, strict=True):
             ccu.member = member
-        self.members[-1].engines.hangs = hangs
+        self.members[-1].engines.state.ccu.hangs = hangs
         first = self.members[0]
         launched = first.job.until(blocks.chip.ccu.launch_cycles)
         launched.callbacks.append(first.guard(self._begin))
 
+    def stop(self) -> None:
+        self.live = False
+        for member in self.members:
+            member.engines.stop()
+
     def fail(self, error: PenholdError) -> None:
         """A fault in the values of earlier instructions comes before `error`."""
         if self.live:
-            self.live = False
+            self.stop()
             try:
                 self._settle()
             except ProgramError as earlier:
@@ -123,7 +131,7 @@ class Run:
             return
         self._settle()
         profiles: list[Array] = []
-        layer = member.engines.recorder.last_layer
+        layer = member.engines.state.ccu.last_layer
         for ccu, each in zip(self._ccus, self.members, strict=True):
             recorder = each.engines.recorder
             recorder.wait(IMBALANCE, layer, each.ended, job.cycle)
@@ -134,16 +142,16 @@ class Run:
             profiles.append(profile)
             if ccu.shares is not None and len(self._ccus) > 1:
                 ccu.shares[int(job.env.now)] = profile
-        self.live = False
+        self.stop()
         self.done.succeed(combine(profiles))
 
 
 class Member:
-    """Drives one CCU's sequencer and engines from SimPy's callbacks."""
+    """Drives one CCU's sequencer and engines from SimPy's callbacks and the kernel's notes."""
 
-    def __init__(self, job: Job, run: Run) -> None:
+    def __init__(self, job: Job, team: Team, run: Run) -> None:
         self.job = job
-        self.engines = Engines(job, self.guard)
+        self.engines = Engines(job, team, self.guard)
         self.ended = 0
         self.run = run
         self._pause: Pause | None = None
@@ -169,9 +177,22 @@ class Member:
         self.job.read_clock()
         if self.job.blocks.datapath is not None:
             self.job.blocks.datapath.begin(self.job.launch.bases, self.job, self.run.faults)
+        self.engines.begin(program, self._read)
         self._steps = Sequencer(self.engines, program).run()
         self._resume()
         self._advance()
+
+    def _read(self, note: int, number: int, position: int, op: int, cycle: int) -> None:
+        try:
+            if note == _STARTED:  # by far the most common
+                self.engines.start(position, op)
+            else:
+                self.job.read_clock()
+                self.engines.read(note, number, position, op, cycle)
+                if note == _FED:
+                    self._advance()
+        except PenholdError as error:
+            self.run.fail(error)
 
     def _resume(self) -> None:
         self._pause = next(self._steps, None)

@@ -9,12 +9,11 @@ import simpy
 from penhold.spec.chip import Chip
 from penhold.spec.commands import Command
 from penhold.spec.formats import PrimitiveType
-from penhold.spec.isa import Base, CollectiveKind, Engine, Matrix
+from penhold.spec.isa import Base, CollectiveKind, Engine, Matrix, Work
 from penhold.spec.job import Binding, Launch, ccu_name
 from penhold.spec.views import Span
 from penhold_sim.card.ccu.datapath import Datapath
 from penhold_sim.card.ccu.meetings import Meetings
-from penhold_sim.card.ccu.program import Task
 from penhold_sim.card.memories.address_space import DeviceMemory
 from penhold_sim.card.trace import Trace
 
@@ -69,9 +68,9 @@ class Job:
         self.meetings = meetings
         self.member = member
         link = blocks.index % blocks.chip.links
-        self._ports = [_LINK_PORTS[link]] * len(Engine)
-        self._ports[Engine.STAGE] = _STAGE_PORTS[link % len(_STAGE_PORTS)]
-        self._sequencer_port = _SEQUENCER_PORTS[link % len(_SEQUENCER_PORTS)]
+        self.ports = [_LINK_PORTS[link]] * len(Engine)
+        self.ports[Engine.STAGE] = _STAGE_PORTS[link % len(_STAGE_PORTS)]
+        self.sequencer_port = _SEQUENCER_PORTS[link % len(_SEQUENCER_PORTS)]
         self.env = blocks.env
         self.start_ps = int(blocks.env.now)
         self.cycle_ps = blocks.chip.ccu.cycle_ps
@@ -93,12 +92,12 @@ class Job:
 
     def fetch(self, span: Span) -> simpy.Event:
         """The time that the sequencer takes to read."""
-        return self.blocks.memory.transfer(span, False, self._sequencer_port)
+        return self.blocks.memory.transfer(span, False, self.sequencer_port)
 
     def transfer(
         self, engine: Engine, span: Span, write: bool, max_bytes_per_s: float
     ) -> simpy.Event:
-        port = self._ports[engine]
+        port = self.ports[engine]
         return self.blocks.memory.transfer(span, write, port, max_bytes_per_s)
 
     def layer_label(self, layer: int) -> str:
@@ -109,9 +108,8 @@ class Job:
         label = self.layer_label(layer)
         return f"layer '{label}'" if self.launch.layer_names else f"layer {label}"
 
-    def describe(self, task: Task, member: int | None = None) -> str:
-        what = f"{type(task.work).__name__} on {task.form.engine.name}"
-        if self.meetings.accesses:
-            index = self.blocks.index + (0 if member is None else member - self.member)
-            what += f" of {ccu_name(index)}"
-        return f"instruction {task.position} ({what}, {self.layer_name(task.work.layer)})"
+    def describe(self, work: Work, position: int, layer: int) -> str:
+        what = f"{type(work).__name__} on {work.engine.name}"
+        if self.meetings.ccus > 1:
+            what += f" of {ccu_name(self.blocks.index)}"
+        return f"instruction {position} ({what}, {self.layer_name(layer)})"

@@ -27,9 +27,11 @@ from penhold_sim.card.native.plan import Finished, Plan
 
 _MOST_PLANS = 1 << 16
 
+Issued = tuple[Task, int]  # with its position in the program
+
 
 class Names(Protocol):
-    def describe(self, task: Task) -> str: ...
+    def describe(self, work: Work, position: int, layer: int) -> str: ...
 
     def layer_label(self, layer: int) -> str: ...
 
@@ -60,7 +62,7 @@ def _known(*_circumstances: object) -> tuple[dict[int, _Known], dict[object, _Pa
 class Datapath:
     def __init__(self, chip: Chip, memory: Storage, arrays: Arrays) -> None:
         self._array = chip.array
-        self._arrays = arrays
+        self.arrays = arrays
         self._memory = memory
         self._backlog = memory.backlog
         self._l1_bytes = chip.l1.size
@@ -79,11 +81,11 @@ class Datapath:
         self._frame = Frame(spaces, faults, partial(_named, names), owner=self)
         ranges = sorted(bound for bound in bases.values() if bound.size_bytes)
         self._aliased = any(sum(one) > other.address for one, other in pairwise(ranges))
-        self._known, self._patterns = _known(self._array, self._aliased, self._arrays.are_models)
+        self._known, self._patterns = _known(self._array, self._aliased, self.arrays.are_models)
 
-    def start(self, task: Task) -> int:
+    def start(self, task: Task, position: int) -> int:
         """Returns the cycles that the work takes by itself."""
-        work = task.work
+        work, issued = task.work, (task, position)
         if (known := self._known.get(id(work))) is None:
             if not isinstance(work, Copy | Vector | Matrix):
                 return task.form.cycles
@@ -93,10 +95,10 @@ class Datapath:
             bound = self._bases[base]
             self._memory.expect(bound.address + low, bound.address + high, bound)
         elif known.pattern.sums:
-            self._take_sums(task, known.pattern)
+            self._take_sums(issued, known.pattern)
         elif known.pattern.in_numpy:
-            return self._in_numpy(task, known.plan)
-        self._backlog.issue(known.plan, self._frame, task)
+            return self._in_numpy(issued, known.plan)
+        self._backlog.issue(known.plan, self._frame, issued)
         return task.form.cycles
 
     def settle(self) -> None:
@@ -129,40 +131,41 @@ class Datapath:
             return _Pattern(effects.plan_copy(work, self._aliased), touches)
         if isinstance(work, Vector) and (plan := effects.plan_vector(work, touches)):
             return _Pattern(plan, touches)
-        if isinstance(work, Matrix) and self._arrays.are_models:
+        if isinstance(work, Matrix) and self.arrays.are_models:
             m, kind = prod(work.shape[: len(work.shape) - work.depth]), work.activations.type
             size = m * matrix_effects.sums_view(work.columns, kind).strides[0]
             product = matrix_effects.plan_matrix(work, touches, self._array)
             return _Pattern(product, touches, False, (m, work.columns, kind.is_float), size)
         return _Pattern(effects.checking(touches), touches, in_numpy=True)
 
-    def _take_sums(self, task: Task, pattern: _Pattern) -> None:
-        work = task.work
+    def _take_sums(self, issued: Issued, pattern: _Pattern) -> None:
+        work = issued[0].work
         assert isinstance(work, Matrix)
         assert pattern.sums
         if wrong := self._held.take(pattern.sums, work.start, work.finish):
-            raise ProgramError(Fault.ILLEGAL_INSTRUCTION, f"{_place(self._names, task)} {wrong}")
+            raise ProgramError(Fault.ILLEGAL_INSTRUCTION, f"{_place(self._names, *issued)} {wrong}")
         if pattern.sums_bytes > len(self._sums.bytes):
             self._backlog.settle()
             self._sums.renew(2 * pattern.sums_bytes)
 
-    def _in_numpy(self, task: Task, checks: Finished) -> int:
+    def _in_numpy(self, issued: Issued, checks: Finished) -> int:
         """For the RTL's products, and the rare vector work that has no kernel."""
         from penhold_sim.card.ccu import numpy_effects
 
-        self._backlog.issue(checks, self._frame, task)
+        task, position = issued
+        self._backlog.issue(checks, self._frame, issued)
         self.settle()
         work, cycles, l1 = task.work, task.form.cycles, self._l1.page(0)
         if isinstance(work, Matrix):
             job = numpy_effects.matrix_job(work, task.touches, l1, self._array.cols)
-            job.layer, job.instruction = self._names.layer_label(work.layer), task.position
-            result, cycles = self._arrays.run(job)
+            job.layer, job.instruction = self._names.layer_label(work.layer), position
+            result, cycles = self.arrays.run(job)
         else:
             assert isinstance(work, Vector)
             try:
                 result = numpy_effects.vector_result(work, task.touches, l1)
             except ProgramError as error:
-                raise _named(self._names, error, task) from None
+                raise _named(self._names, error, issued) from None
         if result is not None:
             self._backlog.issue(numpy_effects.plan_write(result, task.touches[-1]), self._frame)
         return cycles
@@ -183,12 +186,13 @@ def _likeness(task: Task) -> tuple[object, ...]:
     return task.form, *traits
 
 
-def _named(names: Names, error: ProgramError, task: Task) -> ProgramError:
-    in_unit = isinstance(task.work, Matrix) and error.fault is not Fault.UNWRITTEN_READ
-    place = _place(names, task) if in_unit else names.describe(task)
+def _named(names: Names, error: ProgramError, issued: Issued) -> ProgramError:
+    work, position = issued[0].work, issued[1]
+    in_unit = isinstance(work, Matrix) and error.fault is not Fault.UNWRITTEN_READ
+    place = _place(names, *issued) if in_unit else names.describe(work, position, work.layer)
     return ProgramError(error.fault, f"{place}: {error.detail}")
 
 
-def _place(names: Names, task: Task) -> str:
+def _place(names: Names, task: Task, position: int) -> str:
     """As the matrix unit names it."""
-    return f"layer '{names.layer_label(task.work.layer)}', instruction {task.position}"
+    return f"layer '{names.layer_label(task.work.layer)}', instruction {position}"

@@ -39,8 +39,8 @@ def checking(touches: list[Touch]) -> Plan:
     return plan
 
 
-def _unwritten(number: int, _element: int, task: Task) -> ProgramError:
-    touch = task.touches[number]
+def _unwritten(number: int, _element: int, issued: tuple[Task, int]) -> ProgramError:
+    touch = issued[0].touches[number]
     low, high = touch.bounds()
     where = f"{touch.base.name} between {low:#x} and {high:#x}"
     return ProgramError(Fault.UNWRITTEN_READ, f"it reads {where}, which nothing wrote")

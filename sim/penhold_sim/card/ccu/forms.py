@@ -3,7 +3,9 @@
 A program has many instructions and few shapes, so each is checked and timed only once.
 """
 
-from math import ceil, lcm, prod
+import struct
+from array import array
+from math import ceil, gcd, lcm, prod
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,27 +13,37 @@ from msgspec.structs import replace
 from penhold.spec.chip import Chip
 from penhold.spec.footprint import Touch, footprint
 from penhold.spec.isa import (
+    READ_ONLY,
+    Call,
     Channels,
+    Collective,
     Copy,
     Engine,
     Matrix,
     Operand,
     Region,
     ScaledMatrix,
+    Signal,
     Vector,
     Work,
 )
 from penhold.spec.job import SRAM_BASES
 from penhold.spec.l1 import stream
 from penhold.spec.timing import Cost, DmaTime, array_share, matrix_cost, vector_cost
-from penhold.spec.views import Span
+from penhold_sim.card.ccu.core.records import FAR, Timing
 from penhold_sim.card.ccu.legality import check
+from penhold_sim.card.memories.streams import DIMENSIONS
+
+_FORM_HEAD = struct.Struct("=4qd2q")
+_NO_WALK = (0,) * (1 + 2 * DIMENSIONS)
 
 
 class Form(Struct, eq=False, gc=False):
+    work: Work  # of its instructions, as `Forms` moves them
     engine: Engine
+    touches: list[Touch]  # of that
     bounds: list[tuple[int, int]]  # of each touch, from its offset
-    spans: list[tuple[int, Span, int]]  # of a copy in DRAM or SRAM: which touch, its runs, its size
+    address: int = 0  # of its `FORM` record
     cycles: int = 0  # with no memory in the way
     stall_cycles: int = 0  # more, in which it waits for L1's banks with no other engine at work
     wide_cycles: int = 0  # of a vector unit with twice the lanes
@@ -49,6 +61,8 @@ class Forms:
         self._dma = DmaTime(chip)
         self._grain = lcm(8, chip.l1.bank_bytes_per_cycle)
         self._known: dict[tuple[Work, int], Form] = {}
+        self._records: list[array[int]] = []
+        self.by_address: dict[int, Form] = {}
 
     def of(self, work: Work) -> Form:
         """Raises `ProgramError` if the instruction is illegal."""
@@ -99,7 +113,7 @@ class Forms:
     def _form(self, work: Work, vector_macs: int) -> Form:
         check(work, self._chip)
         touches = footprint(work, self._chip.array.cols)
-        form = Form(work.engine, [replace(t, offset=0).bounds() for t in touches], [])
+        form = Form(work, work.engine, touches, [replace(t, offset=0).bounds() for t in touches])
         if isinstance(work, Copy):
             self._time_copy(form, touches)
         elif isinstance(work, Matrix):
@@ -107,6 +121,9 @@ class Forms:
         elif isinstance(work, Vector):
             self._take_cost(form, vector_cost(self._chip, work))
             form.elements, form.macs = prod(work.shape), vector_macs
+        self._records.append(record := _record(form))
+        form.address = record.buffer_info()[0]
+        self.by_address[form.address] = form
         return form
 
     def _time_product(self, form: Form, work: Matrix) -> None:
@@ -129,10 +146,9 @@ class Forms:
     def _time_copy(self, form: Form, touches: list[Touch]) -> None:
         dma, l1 = self._dma, self._chip.l1
         words = predicted = 0.0
-        for index, touch in enumerate(touches):
+        for touch in touches:
             if touch.base:
                 span = touch.span()
-                form.spans.append((index, span, span.size_bytes))
                 cycles = dma.engine_cycles(prod(span.counts), span.run_bytes)
                 in_dram = touch.base not in SRAM_BASES
                 predicted = max(predicted, dma.cycles(span.size_bytes, span.run_bytes, in_dram))
@@ -149,3 +165,37 @@ class Forms:
     def _use_l1(self, form: Form, words: float, bank_cycles: float, cycles: float) -> None:
         form.l1_bytes = round(words) * self._chip.l1.bank_bytes_per_cycle
         form.need = min(bank_cycles / cycles, 1)
+
+
+def _record(form: Form) -> "array[int]":
+    is_copy = isinstance(form.work, Copy)
+    transfers = is_copy * sum(touch.base != 0 for touch in form.touches)
+    cycles = min(form.cycles, FAR), min(form.stall_cycles, FAR)
+    head = form.engine, _timing(form.work), *cycles, form.need, transfers, len(form.touches)
+    record = array("q", _FORM_HEAD.pack(*head))
+    for touch, bounds in zip(form.touches, form.bounds, strict=True):
+        record.extend(touch_words(touch, bounds, is_copy and touch.base != 0))
+    return record
+
+
+def touch_words(touch: Touch, bounds: tuple[int, int], is_moved: bool) -> tuple[int, ...]:
+    """Its `TOUCH` record."""
+    span, walk = touch.span(), _NO_WALK
+    if is_moved:
+        rest = (0,) * (DIMENSIONS - len(span.counts))
+        walk = span.size_bytes, *span.counts[::-1], *rest, *span.strides[::-1], *rest
+    reach = max(bounds[0], -FAR), min(bounds[1], FAR), gcd(*span.strides), min(span.run_bytes, FAR)
+    return touch.base, touch.write, touch.base not in READ_ONLY, *reach, *walk
+
+
+def _timing(work: Work) -> Timing:
+    match work:
+        case Copy():
+            return Timing.MEMORY
+        case Matrix():
+            return Timing.ARRAY
+        case Signal():
+            return Timing.SIGNAL
+        case Call() | Collective():
+            return Timing.OUTSIDE
+    return Timing.FORM

@@ -84,7 +84,7 @@ def _finish(plan: Plan, work: Matrix, touches: list[tuple[int, Touch]]) -> None:
     plan.mark(shape, target)
 
 
-def _invalid(work: Matrix, element: int, _task: object) -> ProgramError:
+def _invalid(work: Matrix, element: int, _issued: object) -> ProgramError:
     row, column = divmod(element, work.columns)
     return ProgramError(Fault.NOT_FINITE, invalid_element(row, column, work.result.type))
 

@@ -8,7 +8,6 @@ import simpy
 
 from penhold.errors import Fault, ProgramError
 from penhold.spec.chip import Chip
-from penhold_sim.card.ccu.hazards import SharedAccesses
 
 _MOST_REASONS = 8
 
@@ -28,7 +27,7 @@ class Meetings:
 
     def __init__(self, env: simpy.Environment, chip: Chip, ccus: int, seed: int) -> None:
         self.met: list[Met] = []
-        self.accesses = SharedAccesses(ccus) if ccus > 1 else None
+        self.ccus = ccus
         self.listeners: list[Callable[[simpy.Event], None]] = []
         self._random = random.Random(seed)
         self._draws: dict[tuple[int, int], int] = {}
@@ -69,5 +68,3 @@ class Meetings:
     def _hold(self, met: Met) -> None:
         self.met.append(met)
         self._stuck = {member: why for member, why in self._stuck.items() if not why}
-        if self.accesses:
-            self.accesses.met()

@@ -1,5 +1,7 @@
-"""Fetches a program, follows its loops, and hands its instructions to the engines' queues."""
+"""Follows a program's loops and registers, and feeds the instructions that result to the kernel."""
 
+from array import array
+from bisect import bisect_left
 from collections.abc import Callable, Generator
 from typing import Any
 
@@ -7,32 +9,24 @@ import simpy
 
 from penhold.errors import Fault, ProgramError
 from penhold.spec.footprint import Touch
-from penhold.spec.isa import (
-    READ_ONLY,
-    REGISTERS,
-    Assign,
-    Barrier,
-    Fence,
-    Lookup,
-    Loop,
-    Meet,
-    Route,
-    Wait,
-)
+from penhold.spec.isa import READ_ONLY, REGISTERS, Assign, Barrier, Lookup, Loop, Route
 from penhold.spec.views import Span
 from penhold_sim.card.ccu.engines import Engines
-from penhold_sim.card.ccu.program import BASE_SHIFT, Modified, Program, Reach, Task
+from penhold_sim.card.ccu.program import Control, Modified, Program
 from penhold_sim.card.ccu.routing import route
 
 Pause = simpy.Event | Callable[[], bool]
 """The sequencer goes on when the event has happened, or the condition holds."""
 
-IDLE_STEPS = 1 << 16
-"""The watchdog also stops a program that gives its engines nothing for this many instructions."""
+Steps = Generator[Pause, Any, None]
+
+_STREAM_STEPS = 2048  # that are fed at once
+_AWAIT_ENGINES = 0
 
 
 class Sequencer:
-    """Issues one instruction a cycle. It runs ahead of simulated time until something stops it."""
+    """The path through a program depends on no time, so it is followed ahead of the kernel as far
+    as the next instruction that reads memory or meets other CCUs."""
 
     def __init__(self, engines: Engines, program: Program) -> None:
         self._engines = engines
@@ -41,71 +35,84 @@ class Sequencer:
         controls = self._job.launch.controls[:REGISTERS]
         self._registers = [*controls, *[0] * (REGISTERS - len(controls))]
         self._place = 0, 0  # the last barrier's meeting, and the lookups since
-        self._buffered = range(0)  # bytes of the program
+        self._stream = array("q")
 
-    def run(self) -> Generator[Pause, Any, None]:
-        engines, job, program = self._engines, self._job, self._program
-        loops: list[tuple[int, int, int, int]] = []  # register, passes left, start, end
-        if program.offset:  # it reads where its part is
+    def run(self) -> Steps:
+        job = self._job
+        if self._program.offset:  # it reads where its part is
             yield job.fetch(Span(job.launch.program.address, 1))
-        position, cycle, last_work = 0, job.cycle, job.cycle
-        steps, ends = program.steps, program.ends
-        while position < len(steps):
-            while ends[position] > self._buffered.stop:
-                yield self._fetch()
-                cycle = last_work = max(cycle, job.cycle)
+        try:
+            yield from self._follow()
+        except ProgramError:
+            yield from self._feed()  # in which an earlier instruction may fault
+            raise
+        self._stream.append(_AWAIT_ENGINES)
+        yield from self._catch_up()
+
+    def _follow(self) -> Steps:
+        program, registers, stream = self._program, self._registers, self._stream
+        steps, addresses, stops = program.steps, program.addresses, program.stops
+        held = self._engines.held
+        loops: list[tuple[int, int, int, int]] = []  # register, passes left, start, outer end
+        position, end, next_stop = 0, len(steps), 0
+        while position < end or loops:
+            if len(stream) >= _STREAM_STEPS:
+                yield from self._feed()
+            if position == end:
+                register, left, start, outer_end = loops.pop()
+                if not left:
+                    end = outer_end
+                    continue
+                registers[register] += 1
+                loops.append((register, left - 1, start, outer_end))
+                position, next_stop = start, self._jump(start)
+            stop = min(stops[next_stop], end, position + _STREAM_STEPS)
+            stream += addresses[position:stop]
+            position = stop
+            if stop == end or stop != stops[next_stop]:
+                continue
             step = steps[position]
-            if type(step) is Modified:
-                step = program.resolve(step, position, self._registers)
-            position += 1
-            cycle += 1
-            if type(step) is Task:
-                if not (has_room := engines.room_for[step.form.engine])():
-                    yield has_room
-                    cycle = max(cycle, job.cycle)
-                engines.issue(step, cycle)
-                last_work = cycle
-            elif type(step) is Wait:
-                engines.hold(step)
-            elif step is None:
-                pass
-            elif isinstance(step, Meet):
-                engines.hold_for_meeting(step)
-            elif isinstance(step, Fence | Lookup):
-                idle = cycle - last_work
-                yield from self._lookup(step, cycle) if isinstance(step, Lookup) else self._fence()
-                cycle = max(cycle, job.cycle)
-                last_work = cycle - idle
-            elif isinstance(step, Route):
-                yield from self._fence()
-                yield job.until(max(cycle, job.cycle))
-                yield from route(job, step)
-                cycle = last_work = job.cycle
-            elif isinstance(step, Barrier):
-                yield from self._barrier(step, cycle)
-                cycle = last_work = max(cycle, job.cycle)
-            elif isinstance(step, Assign):
-                value = step.value // step.divisor
-                self._registers[step.register] = min(max(value, step.low), step.high)
-            elif isinstance(step, Loop):
-                end = position + step.length
-                room = (loops[-1][3] if loops else len(program.steps)) - position
-                self._check_loop(step, position - 1, room)
-                if step.count > 0 and step.length:
-                    self._registers[step.register] = 0
-                    loops.append((step.register, step.count - 1, position, end))
-                else:
-                    position = self._jump(end)
-            while loops and position == loops[-1][3]:
-                register, left, start, end = loops.pop()
-                if left:
-                    self._registers[register] += 1
-                    loops.append((register, left - 1, start, end))
-                    position = self._jump(start)
-            if cycle - last_work > IDLE_STEPS:
-                raise ProgramError(Fault.WATCHDOG, f"{IDLE_STEPS:,} instructions did no work")
-        yield engines.are_idle
-        yield job.until(max(cycle, job.cycle))
+            if isinstance(step, Modified):
+                step = program.resolve(step, position, registers)
+                held[step.address] = step
+            stream.append(step.address)
+            position, next_stop = position + 1, next_stop + 1
+            if not isinstance(step, Control):
+                continue
+            match step.instruction:
+                case Assign(register, value, divisor, low, high):
+                    registers[register] = min(max(value // divisor, low), high)
+                case Loop(register, count, length) as loop:
+                    self._check_loop(loop, position - 1, end - position)
+                    if count > 0 and length:
+                        registers[register] = 0
+                        loops.append((register, count - 1, position, end))
+                        end = position + length
+                    else:
+                        position += length
+                        next_stop = self._jump(position)
+                case Lookup() as lookup:
+                    yield from self._lookup(lookup)
+                case Route() as routing:
+                    yield from self._catch_up()
+                    yield from route(self._job, routing)
+                case Barrier() as barrier:
+                    yield from self._barrier(barrier)
+
+    def _jump(self, position: int) -> int:
+        """Returns the number of the first stop from there."""
+        self._stream.append(~position)
+        return bisect_left(self._program.stops, position)
+
+    def _feed(self) -> Steps:
+        if self._stream:
+            yield self._engines.feed(self._stream[:])
+            del self._stream[:]
+
+    def _catch_up(self) -> Steps:
+        """Until the present is the cycle in which the kernel issued the last instruction."""
+        yield from self._feed()
+        yield self._job.until(max(self._engines.issue_cycle, self._job.cycle))
 
     def _check_loop(self, loop: Loop, position: int, room: int) -> None:
         where, limit = f"the loop at instruction {position}", self._job.launch.watchdog_cycles
@@ -114,55 +121,32 @@ class Sequencer:
         if loop.length and loop.count > limit:  # each pass takes a cycle or more
             raise ProgramError(Fault.WATCHDOG, f"{where} would run past {limit:,} cycles")
 
-    def _jump(self, position: int) -> int:
-        """A jump out of the instruction buffer empties it."""
-        offset = self._program.ends[position - 1]
-        if offset not in self._buffered:
-            self._buffered = range(offset, offset)
-        return position
-
-    def _fetch(self) -> simpy.Event:
-        ccu, program, held = self._job.blocks.chip.ccu, self._program, self._buffered
-        block = min(ccu.fetch_size, program.ends[-1] - held.stop)
-        oldest = max(held.start, held.stop + block - ccu.fetch_size - ccu.instruction_buffer)
-        self._buffered = range(oldest, held.stop + block)
-        return self._job.fetch(
-            Span(self._job.launch.program.address + program.offset + held.stop, block)
-        )
-
-    def _fence(self) -> Generator[Pause, Any, None]:
-        yield self._engines.are_idle
-        self._engines.fence()
-
-    def _barrier(self, step: Barrier, cycle: int) -> Generator[Pause, Any, None]:
+    def _barrier(self, step: Barrier) -> Steps:
         job, launch = self._job, self._job.launch
         if step.layer >= launch.layers:
             raise ProgramError(Fault.ILLEGAL_INSTRUCTION, "a barrier has no such layer")
+        yield from self._catch_up()
         if job.cycle > launch.watchdog_cycles:
             raise ProgramError(
                 Fault.WATCHDOG, f"a barrier comes after {launch.watchdog_cycles:,} cycles"
             )
-        yield self._engines.are_idle
-        if cycle > job.cycle:
-            yield job.until(cycle)
         meeting = self._engines.come(step.layer)
         yield lambda: len(job.meetings.met) >= meeting
-        self._engines.fence(meeting)
+        self._engines.learn_of(meeting)
         self._place = meeting, 0
 
-    def _lookup(self, step: Lookup, cycle: int) -> Generator[Pause, Any, None]:
+    def _lookup(self, step: Lookup) -> Steps:
         job, base, offset = self._job, step.source.base, step.source.offset
         size = step.type.size_bytes()
         where = f"the lookup in {job.layer_name(step.layer)}"
         if offset < 0 or offset + size > job.sizes[base]:
             raise ProgramError(Fault.BAD_ADDRESS, f"{where} reaches outside {base.name}")
-        low = (base << BASE_SHIFT) + offset
-        read = Reach(low, low + size, Touch(base, offset, size, (), ()))
-        if base not in READ_ONLY and (race := self._engines.unfenced_writer(read)):
-            what = f"the result of {job.describe(race[1], race[0])}"
+        yield from self._feed()
+        read = Touch(base, offset, size, (), ())
+        if base not in READ_ONLY and (writer := self._engines.unfenced_writer(read)):
+            what = f"the result of {writer}"
             raise ProgramError(Fault.HAZARD, f"{where} reads {what}; put a fence between them")
-        if cycle > job.cycle:
-            yield job.until(cycle)
+        yield from self._catch_up()
         address = job.launch.bases[base].address + offset
         yield job.fetch(Span(address, size))
         stored = job.blocks.memory.storage.read(address, size)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from penhold_sim.card.clockwork.records import ACTOR, record
 from penhold_sim.card.memories.streams import NEVER, SLOTS, STREAMS_BYTES
 
 
@@ -37,26 +38,35 @@ PROGRESS = np.dtype([("cycle", "i8"), ("skipped_cycles", "i8"), ("samples", SAMP
 # A server's state is its streams, its `PROGRESS`, the memory's own records, and then its tallies.
 MEMORY_OFFSET = STREAMS_BYTES + PROGRESS.itemsize
 
-SERVER = np.dtype(
-    [
-        *((name, "i8") for name in Schedule._fields),
-        ("unit_bytes", "i8"),
-        ("peak_cycles_per_byte", "f8"),
-        ("advance", "i8"),  # the address of the memory's kernel
-        ("records", "i8", 3),  # and of its rules, its arbiter, and its banks or channels
-        ("parts", "i8"),  # how many of the last
-        ("state", "i8"),  # addresses
-        ("saved_state", "i8"),
-        ("state_words", "i8"),
-        ("places", "i8"),  # the address of a list of the state's words, which are:
-        ("events", "i8"),  # this many that add up to the first tally,
-        ("banks", "i8"),  # this many that are the other tallies,
-        ("refreshes", "i8"),  # and this many that hold the cycle of a refresh
-        ("active", "i8"),  # the slots as a mask,
-        ("slots", "i8", SLOTS),  # and as a list
-        ("running", "i8"),  # of this length
-        ("changed", "i8"),  # whether they have, since the samples were begun
-        ("foreseen", "i8"),  # while the kernel is ahead, the slots that finish where it stopped
-        ("ended", "i8", (1,)),  # the memory's kernel leaves the finished slots here
-    ]
+SERVER = record(
+    *ACTOR,
+    *Schedule._fields,
+    "cycle_ps",
+    "unit_bytes",
+    ("peak_cycles_per_byte", "f8"),
+    ("engine_cycles_per_byte", "f8"),
+    "is_traced",
+    "advance",  # the address of the memory's kernel
+    ("records", "i8", 3),  # and of its rules, its arbiter, and its banks or channels
+    "parts",  # how many of the last
+    "state",  # addresses
+    "saved_state",
+    "state_words",
+    "places",  # the address of a list of the state's words, which are:
+    "events",  # this many that add up to the first tally,
+    "banks",  # this many that are the other tallies,
+    "refreshes",  # and this many that hold the cycle of a refresh
+    ("first", "i8", SLOTS),  # the addresses of the requests at the ends of each slot's queue
+    ("last", "i8", SLOTS),
+    "wanted",  # the slots that have a request, as a mask
+    "active",  # those whose streams have begun,
+    ("slots", "i8", SLOTS),  # also as a list
+    "running",  # of this length
+    "changed",  # whether they have, since the samples were begun
+    "foreseen",  # while the kernel is ahead, the slots that finish where it stopped
+    ("ended", "i8", (1,)),  # the memory's kernel leaves the finished slots here
+    ("moved_bytes", "i8", 2),  # read, and written
+    ("moved_units", "i8", 2),
+    "busy_ps",
+    "busy_since_ps",
 )

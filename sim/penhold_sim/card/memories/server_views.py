@@ -46,9 +46,9 @@ class Views(NamedTuple):
 
 
 @inline
-def views_of(record: Any) -> Views:
+def views_of(address: int) -> Views:
     """For a kernel's entry: the functions that it calls cannot make arrays."""
-    server = carray(record, 1, SERVER)[0]
+    server = carray(_pointer(address), 1, SERVER)[0]
     state, size, count = server.state, server.state_words, 1 + server.banks
     return Views(
         server,

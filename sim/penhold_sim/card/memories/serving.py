@@ -1,15 +1,13 @@
-"""The transfer server's kernel: it keeps a memory's own kernel in step with the card's clock.
+"""Keeps a memory's own kernel in step with the card's clock, for the transfer server.
 
 To learn when the next transfer ends, it runs ahead of the clock, and goes back to a saved state if
 another transfer arrives first.
 """
 
-from typing import Any
-
 from penhold.spec.formats import Array
-from penhold.support.jit import helper, kernel, routine
+from penhold.support.jit import helper, routine
 from penhold_sim.card.memories.extrapolation import check_at, look, restart, skip
-from penhold_sim.card.memories.server_views import Views, advance, views_of
+from penhold_sim.card.memories.server_views import Views, advance
 from penhold_sim.card.memories.stepping import lowest
 from penhold_sim.card.memories.streams import NEVER
 
@@ -17,9 +15,10 @@ _WORTH_WAITING_CYCLES = 256
 
 
 @routine
-def _admit(views: Views, active: int) -> None:
-    """Streams that are new in `active` begin now."""
+def _admit(views: Views) -> None:
+    """Streams that are new begin now."""
     server, progress, streams = views.server, views.progress, views.streams
+    active = server.wanted
     new = active & ~server.active
     if not new and not server.changed:
         return
@@ -57,17 +56,16 @@ def _copy(source: Array, target: Array) -> None:
         target[at] = source[at]
 
 
-@kernel("pii")
-def catch_up(record: Any, active: int, present: int) -> int:
+@helper
+def catch_up(views: Views, present: int) -> int:
     """Go on to the present, or to the first finish before it. Returns the slots that finished."""
-    views = views_of(record)
     server, progress = views.server, views.progress
-    _admit(views, active)
+    _admit(views)
     finished, server.foreseen = int(server.foreseen), 0
     if finished and progress.cycle > present:
         _copy(views.saved_words, views.words)
         finished = 0
-    if not finished and active and progress.cycle < present:
+    if not finished and server.active and progress.cycle < present:
         finished = _run(views, present)
     if finished:
         server.active &= ~finished
@@ -77,15 +75,14 @@ def catch_up(record: Any, active: int, present: int) -> int:
     return finished
 
 
-@kernel("pii")
-def plan(record: Any, active: int, patient: int) -> int:
+@helper
+def plan(views: Views, patient: bool) -> int:
     """The cycle of the next finish or, if `patient`, that at which one is first possible.
 
     Waiting costs an event, and saves running far ahead only to be called back.
     """
-    views = views_of(record)
     server = views.server
-    _admit(views, active)
+    _admit(views)
     wait, streams = float(NEVER if patient else 0), views.streams
     for slot in server.slots[: server.running]:
         pace = max(server.peak_cycles_per_byte, streams[slot].cycles_per_byte)

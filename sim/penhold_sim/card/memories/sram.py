@@ -49,7 +49,7 @@ class Sram(BankedMemory):
     def counters(self) -> dict[str, int]:
         conflicts = int(self._settled_tallies()[0])
         return self._common_counters() | {
-            "sram_words": sum(self._units),
+            "sram_words": sum(self.server.moved_units),
             "sram_conflicts": conflicts,
         }
 

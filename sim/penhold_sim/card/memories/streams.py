@@ -1,10 +1,8 @@
 """A transfer in flight, as the memories' compiled kernels see it: a cursor over a span."""
 
-import struct
-
 import numpy as np
 
-from penhold.spec.views import Span
+from penhold_sim.card.clockwork.records import record
 
 PORTS = 31
 SLOTS = 2 * PORTS  # a port's reads, then its writes; a set of slots is a bit mask
@@ -29,27 +27,21 @@ STREAM = np.dtype(
     ]
 )
 STREAMS_BYTES = SLOTS * STREAM.itemsize
-_PACKED = [  # by the number of dimensions that are used
-    struct.Struct(f"=q32xd3q{8 * DIMENSIONS}x{DIMENSIONS + used}q{8 * (DIMENSIONS - used)}x")
-    for used in range(DIMENSIONS + 1)
-]
 
-
-def begin(state: bytearray, slot: int, span: Span, size_bytes: int, cycles_per_byte: float) -> None:
-    """Write a stream at the start of `state`. NumPy reaches single records slowly."""
-    address, run_bytes, counts, strides = span
-    _PACKED[len(counts)].pack_into(
-        state,
-        slot * STREAM.itemsize,
-        size_bytes,
-        cycles_per_byte,
-        address,
-        run_bytes,
-        run_bytes,
-        *counts[::-1],
-        *(1,) * (DIMENSIONS - len(counts)),
-        *strides[::-1],
-    )
+# A requester keeps this until the transfer has ended.
+REQUEST = record(
+    "slot",
+    "address",
+    "size_bytes",
+    "run_bytes",
+    ("count", "i8", DIMENSIONS),  # innermost first; 0 stands for 1
+    ("stride", "i8", DIMENSIONS),
+    ("bytes_per_s", "f8"),  # the requester's own rate, or 0 for a DMA engine's
+    "actor",  # the address of the one to wake at the end, or 0 for a note
+    "start_ps",
+    "end_ps",  # never, until that is known
+    "next",  # in its slot's queue
+)
 
 
 def shift_of(divisor: int) -> int:

@@ -1,12 +1,11 @@
 """What the DRAM and the SRAM share: a server of strided transfers, round a compiled kernel.
 
-The kernel, `serving`, advances all the active transfers together. The server queues the others, and
-wakes it from SimPy's clock.
+The kernel, `requests`, is an actor of the clockwork. It advances all active transfers together.
+A CCU's kernel calls it directly. The other blocks call `transfer`.
 """
 
 import ctypes
 from abc import ABC, abstractmethod
-from collections import defaultdict, deque
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
@@ -14,15 +13,15 @@ from typing import NamedTuple
 
 import numpy as np
 import simpy
-from msgspec import Struct
 
 from penhold.spec import dram_device
 from penhold.spec.chip import Chip
 from penhold.spec.formats import Array
 from penhold.spec.views import Span
 from penhold.support import machine_code
-from penhold_sim.card.memories.server_tables import MEMORY_OFFSET, PROGRESS, SERVER, Schedule
-from penhold_sim.card.memories.streams import PORTS, SLOTS, STREAM, STREAMS_BYTES, begin
+from penhold_sim.card.clockwork import Clockwork, address_of_kernel, load_kernel, structure
+from penhold_sim.card.memories.server_tables import MEMORY_OFFSET, SERVER, Schedule
+from penhold_sim.card.memories.streams import PORTS, REQUEST
 from penhold_sim.card.trace import Activity, Trace
 
 
@@ -46,18 +45,19 @@ class Fields(NamedTuple):
     refreshes: Array  # the cycles of the next ones
 
 
-class _Transfer(Struct, gc=False):
-    span: Span
-    size_bytes: int
-    cycles_per_byte: float
-    done: simpy.Event
-    start_ps: int
+@cache
+def _sources() -> list[Path]:
+    return [*Path(__file__).parent.rglob("*.py"), Path(dram_device.__file__)]
 
 
 @cache
-def _kernel(module: str, name: str, arguments: str) -> Callable[..., int]:
-    sources = [*Path(__file__).parent.rglob("*.py"), Path(dram_device.__file__)]
-    return machine_code.load(f"{__package__}.{module}", name, arguments, sources)
+def _serve() -> Callable[[int, int, int], int]:
+    return load_kernel(f"{__package__}.requests", "serve", 3, _sources())
+
+
+@cache
+def _advance(module: str) -> Callable[..., int]:
+    return machine_code.load(f"{__package__}.{module}", "advance", "pppppiiii", _sources())
 
 
 class BankedMemory(ABC):
@@ -69,27 +69,24 @@ class BankedMemory(ABC):
         self._env = env
         self._trace = trace
         self._figures = figures
-        self._cycle_ps = figures.cycle_ps
-        self._engine_cycles_per_byte = (
-            chip.ccu.cycle_ps / chip.dma.bytes_per_cycle / figures.cycle_ps
-        )
         self._state = bytearray(MEMORY_OFFSET + figures.state_bytes + 3 * 8 * (1 + figures.banks))
         self._saved_state = bytearray(len(self._state))
-        self._server = np.zeros(1, SERVER)
-        self._served = np.frombuffer(self._state, STREAM, SLOTS)["served"].item
-        self._cycle = np.frombuffer(self._state, PROGRESS, 1, STREAMS_BYTES)["cycle"].item
-        self._catch_up, self._plan = (
-            partial(_kernel("serving", name, "pii"), self._server.ctypes.data)
-            for name in ("catch_up", "plan")
+        self._awaited: dict[int, tuple[object, simpy.Event]] = {}  # by the request's address
+        self._clockwork = Clockwork.of(env)
+        self._request = structure(REQUEST)
+        self.server = structure(SERVER)(
+            cycle_ps=figures.cycle_ps,
+            unit_bytes=figures.unit_bytes,
+            peak_cycles_per_byte=1 / figures.peak_bytes_per_cycle,
+            engine_cycles_per_byte=chip.ccu.cycle_ps / chip.dma.bytes_per_cycle / figures.cycle_ps,
+            is_traced=trace is not None,
+            state=np.frombuffer(self._state).ctypes.data,
+            saved_state=np.frombuffer(self._saved_state).ctypes.data,
+            state_words=len(self._state) // 8,
+            **figures.schedule._asdict(),
         )
-        self._running: dict[int, _Transfer] = {}
-        self._waiting: dict[int, deque[_Transfer]] = defaultdict(deque)
-        self._active = 0
-        self._timer: simpy.Event | None = None
-        self._bytes = [0, 0]  # read, written
-        self._units = [0, 0]
-        self._busy_ps = 0
-        self._busy_since_ps = 0
+        self._serve = partial(_serve(), ctypes.addressof(self.server))
+        self._clockwork.add(self.server, _serve(), self._ended)
 
     def transfer(
         self, span: Span, write: bool, port: int = 0, max_bytes_per_s: float | None = None
@@ -105,108 +102,50 @@ class BankedMemory(ABC):
         size_bytes = span.size_bytes
         if not size_bytes:
             return done.succeed()
-        if max_bytes_per_s is None:
-            cycles_per_byte = self._engine_cycles_per_byte
-        else:
-            cycles_per_byte = 1e12 / (max_bytes_per_s * self._cycle_ps)
-        now_ps = int(self._env.now)
-        transfer = _Transfer(span, size_bytes, cycles_per_byte, done, now_ps)
-        slot = 2 * port + write
-        if slot in self._running:
-            self._waiting[slot].append(transfer)
-        else:
-            self._serve(now_ps, slot, transfer)
+        address, run_bytes, counts, strides = span
+        walk = address, size_bytes, run_bytes, counts[::-1], strides[::-1]
+        request = self._request(2 * port + write, *walk, max_bytes_per_s or 0)
+        self._awaited[at := ctypes.addressof(request)] = request, done
+        self._clockwork.follow(self._serve(int(self._env.now), at))
         return done
 
     def _bind(self, module: str, rules: Array, arbiter: Array, parts: Array) -> None:
         """Take `advance` from a module beside this one. It runs to a cycle or the first finish, on
         these records, of which the last has one for each bank or channel."""
-        figures, words = self._figures, len(self._state) // 8
-        fields = self._fields(bytearray(np.arange(words).data))
+        server = self.server
+        fields = self._fields(bytearray(np.arange(server.state_words).data))
         self._places = np.concatenate(fields)
-        advance = _kernel(module, "advance", "pppppiiii")
-        values = figures.schedule._asdict() | {
-            **{name: len(places) for name, places in fields._asdict().items()},
-            "unit_bytes": figures.unit_bytes,
-            "peak_cycles_per_byte": 1 / figures.peak_bytes_per_cycle,
-            "advance": ctypes.cast(advance, ctypes.c_void_p).value,  # type: ignore[arg-type]
-            "records": [each.ctypes.data for each in (rules, arbiter, parts)],
-            "parts": len(parts),
-            "state": np.frombuffer(self._state).ctypes.data,
-            "saved_state": np.frombuffer(self._saved_state).ctypes.data,
-            "state_words": words,
-            "places": self._places.ctypes.data,
-        }
-        for name, value in values.items():
-            self._server[name] = value
+        server.places = self._places.ctypes.data
+        server.events, server.banks, server.refreshes = map(len, fields)
+        server.advance, server.parts = address_of_kernel(_advance(module)), len(parts)
+        server.records = tuple(each.ctypes.data for each in (rules, arbiter, parts))
 
     @abstractmethod
     def _fields(self, state: bytearray) -> Fields: ...
 
     def _settled_tallies(self) -> Array:
         """The events, then each bank's accesses, without what was done ahead of the clock."""
-        state = self._saved_state if self._server["foreseen"][0] else self._state
+        state = self._saved_state if self.server.foreseen else self._state
         events, banks, _ = self._fields(state)
         skipped = np.frombuffer(state)[-1 - len(banks) :]
         return (np.append(events.sum(), banks) + skipped).round().astype(np.int64)
 
     def _common_counters(self) -> dict[str, int]:
-        name = self._figures.name
-        open_ps = max(0, int(self._env.now) - self._busy_since_ps) if self._running else 0
+        name, server = self._figures.name, self.server
+        open_ps = max(0, int(self._env.now) - server.busy_since_ps) if server.wanted else 0
         return {
-            f"{name}_read_bytes": self._bytes[0],
-            f"{name}_write_bytes": self._bytes[1],
-            f"{name}_busy_ps": self._busy_ps + open_ps,
+            f"{name}_read_bytes": server.moved_bytes[0],
+            f"{name}_write_bytes": server.moved_bytes[1],
+            f"{name}_busy_ps": server.busy_ps + open_ps,
         }
 
-    def _serve(self, now_ps: int, slot: int = 0, arrival: _Transfer | None = None) -> None:
-        """Bring the kernel to the present, start any arrival, and set the timer."""
-        present, changed = -(-now_ps // self._cycle_ps), False
-        while finished := self._catch_up(self._active, present):
-            self._finish(finished, now_ps)
-            changed = True
-            if not self._active and arrival is None:
-                return
-        if arrival is not None:
-            if not self._active and now_ps > self._busy_since_ps:
-                self._busy_since_ps = now_ps
-            self._start(slot, arrival)
-            changed = True
-        wake_ps = self._plan(self._active, changed) * self._cycle_ps
-        self._timer = simpy.Timeout(self._env, wake_ps - now_ps)
-        self._timer.callbacks.append(self._wake)
-
-    def _wake(self, timer: simpy.Event) -> None:
-        if timer is self._timer:
-            self._serve(int(self._env.now))
-
-    def _start(self, slot: int, transfer: _Transfer) -> None:
-        begin(self._state, slot, transfer.span, transfer.size_bytes, transfer.cycles_per_byte)
-        self._running[slot] = transfer
-        self._active |= 1 << slot
-
-    def _finish(self, slots: int, now_ps: int) -> None:
-        end_ps = self._cycle() * self._cycle_ps
-        self._active &= ~slots
-        while slots:
-            slot = (slots & -slots).bit_length() - 1
-            slots &= slots - 1
-            transfer = self._running.pop(slot)
-            write = slot & 1
-            self._bytes[write] += transfer.size_bytes
-            self._units[write] += self._served(slot)
-            if self._trace is not None:
-                name, kind = self._figures.name, "write" if write else "read"
-                self._trace.append(
-                    Activity(name, kind, transfer.start_ps, end_ps, transfer.size_bytes)
-                )
-            if end_ps > now_ps:  # an arrival between two clock edges brought us here early
-                simpy.Timeout(self._env, end_ps - now_ps).callbacks.append(transfer.done.trigger)
+    def _ended(self, request: int, write: int, size_bytes: int, start_ps: int, end_ps: int) -> None:
+        if self._trace is not None:
+            kind = "write" if write else "read"
+            self._trace.append(Activity(self._figures.name, kind, start_ps, end_ps, size_bytes))
+        if request in self._awaited:
+            _, done = self._awaited.pop(request)
+            if wait_ps := end_ps - int(self._env.now):
+                simpy.Timeout(self._env, wait_ps).callbacks.append(done.trigger)
             else:
-                transfer.done.succeed()
-            if waiting := self._waiting.get(slot):
-                waiting[0].start_ps = end_ps
-                self._start(slot, waiting.popleft())
-        if not self._running:
-            self._busy_ps += end_ps - self._busy_since_ps
-            self._busy_since_ps = end_ps
+                done.succeed()

@@ -2,8 +2,9 @@
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
-from numba import extending, types
+from numba import extending, from_dtype, types
 
 from penhold.support.jit import routine
 
@@ -50,10 +51,32 @@ def word(address: int, index: int) -> Any:
 
 @intrinsic
 def call(_typing: Any, _kernel: Any, _addresses: Any, _parameters: Any, _count: Any) -> Any:
-    """Run what a `Listing` compiled."""
+    """Run the machine code at an address, which takes three numbers."""
 
     def generate(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         kind = ir.FunctionType(_WORD, [_WORD] * 3)
         return builder.call(builder.inttoptr(values[0], kind.as_pointer()), values[1:])
 
     return types.int64(*[types.int64] * 4), generate
+
+
+def records(dtype: np.dtype[Any]) -> Any:
+    """Makes `at(address, index)`, which is a record of the array at that address."""
+    kind = from_dtype(dtype)
+
+    @intrinsic
+    def at(_typing: Any, _address: Any, _index: Any) -> Any:
+        def generate(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+            address = builder.add(values[0], builder.mul(values[1], _WORD(dtype.itemsize)))
+            return builder.inttoptr(address, context.get_value_type(kind))
+
+        return kind(types.int64, types.int64), generate
+
+    return at
+
+
+@intrinsic
+def address_of(_typing: Any, record: Any) -> Any:
+    return types.int64(record), lambda _context, builder, _signature, values: builder.ptrtoint(
+        values[0], _WORD
+    )

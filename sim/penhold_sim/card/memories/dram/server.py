@@ -54,8 +54,8 @@ class Dram(BankedMemory):
 
     def counters(self) -> dict[str, int]:
         return self._common_counters() | {
-            "dram_read_bursts": self._units[0],
-            "dram_write_bursts": self._units[1],
+            "dram_read_bursts": self.server.moved_units[0],
+            "dram_write_bursts": self.server.moved_units[1],
             "dram_activations": int(self._settled_tallies()[0]),
             "dram_refreshes": int(self._env.now) // self._refresh_ps * len(self._channels),
         }
