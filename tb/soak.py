@@ -59,7 +59,7 @@ class Soak:
             (PrimitiveType[a], PrimitiveType[w]) for a, w in pair_names(self.array)
         )
         self._plain = (_P.S8, _P.S8) if (_P.S8, _P.S8) in self._pairs else self._pairs[0]
-        self._report = report
+        self._report, self._library = report, library
         self._rtl = StalledUnit(self.array, library)
         self._rtl.check_cycles = settings.check_cycles
         self._unit = LockstepUnit(self._rtl, folder / REPLAY_FILE)
@@ -72,6 +72,7 @@ class Soak:
             self._do([hard_roundings(self.random, 256, self._plain)], "hard roundings")
         self.stalls()
         self.resets()
+        self.power_ups()
         self.every_format_in_every_row()
         self.every_size()
         if self.array.dataflow != "penhold":
@@ -115,6 +116,19 @@ class Soak:
                 rtl.stalls, place = next(patterns), f"after a reset in cycle {cycles} of a command"
                 if (rtl.clock(proof, limit, place)[0] != wanted).any():
                     raise ProgramError(Fault.MISMATCH, f"{place}: the next one's results are wrong")
+
+    def power_ups(self) -> None:
+        """A register that the reset misses may start at its right value, so try many states."""
+        array = self.array
+        job = as_declared(plain_job(self.random, (2, 1, 2 * array.cols), self._plain), array)
+        self._do([job], "power-ups")
+        beats, limit = job_beats(array, job), 16 * matrix_cycles(array, *job.shape)
+        wanted, _, cycles = self._rtl.clock(beats, limit, job.place)
+        for seed in self.random.integers(1, 1 << 31, self._share(300)).tolist():
+            place = f"after powering up in random state {seed}"
+            results, _, taken = RtlMatrixUnit(array, self._library, seed).clock(beats, limit, place)
+            if (results != wanted).any() or taken != cycles:
+                raise ProgramError(Fault.MISMATCH, f"{place}: its results or cycles are wrong")
 
     def every_format_in_every_row(self) -> None:
         array = self.array

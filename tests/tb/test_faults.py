@@ -9,11 +9,12 @@ import pytest
 from penhold.errors import ProgramError
 from penhold.spec.chip import load_chip
 from penhold_sim.cosim.backends import matrix_unit_factory
-from penhold_sim.cosim.build import Rtl
+from penhold_sim.cosim.build import Rtl, shared_library
 from tb.regression import Regression, Target
-from tb.settings import ROOT
+from tb.settings import ROOT, Report, Settings
 from tb.signoff.proofs import PROOF_ARRAYS, prove
 from tb.signoff.synthesis import MOST_DEPTH, synthesise
+from tb.soak import Soak
 from tests.support import rtl as faults
 from tests.support.rtl import edited_rtl, int8_job
 
@@ -59,6 +60,18 @@ def test_the_scoreboard_and_the_network_both_catch_a_wrong_product(tmp_path):
 def test_bad_options_exit_2(options, cause, tmp_path):
     status, text = sim(tmp_path, **options)
     assert status == 2 and cause in text and "Traceback" not in text
+
+
+@pytest.mark.slow
+def test_a_reset_that_fails_from_few_states_is_caught(tmp_path):
+    weak = "if (!rst_ni && (finish_i || result_left_i)) channels_due_o"
+    rtl = Rtl.find(
+        edited_rtl(tmp_path, ("matrix_sequencer.sv", "if (!rst_ni) channels_due_o", weak))
+    )
+    chip = Target.of("5x3").chip
+    soak = Soak(shared_library(rtl, chip.array), Settings(chip, 1), tmp_path, Report())
+    with pytest.raises(ProgramError, match=r"powering up .* moved a beat while it was idle"):
+        soak.power_ups()
 
 
 @pytest.mark.slow

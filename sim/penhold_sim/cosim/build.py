@@ -88,7 +88,7 @@ def verilate(rtl: Rtl, array: MacArray, flags: Sequence[str], harness: Sequence[
 def shared_library(rtl: Rtl, array: MacArray) -> Path:
     """The unit behind shim.cpp, built for speed."""
     flags = [
-        *("-O3", "--no-assert", "--x-assign", "fast", "--x-initial", "fast"),
+        *("-O3", "--no-assert", "--x-assign", "fast", "--x-initial", "unique"),
         *("-CFLAGS", "-fPIC -fno-semantic-interposition", "-LDFLAGS", "-shared"),
         *("-LDFLAGS", _SELF_CONTAINED if sys.platform == "linux" else "-dynamiclib"),
         *("-MAKEFLAGS", "OPT_FAST=-O3", "-MAKEFLAGS", "OPT_GLOBAL=-O1"),

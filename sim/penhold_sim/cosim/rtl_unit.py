@@ -18,7 +18,8 @@ _NO_LIMIT = 1 << 62
 
 
 class RtlMatrixUnit(Unit):
-    def __init__(self, array: MacArray, library: Path) -> None:
+    def __init__(self, array: MacArray, library: Path, seed: int = 0) -> None:
+        """With a `seed`, it powers up in a random state, before its one cycle of reset."""
         super().__init__(array)
         # For tests: a byte for each clock, over and over, whose bits hold each stream back.
         self.stalls = np.zeros(0, np.uint8)
@@ -27,7 +28,7 @@ class RtlMatrixUnit(Unit):
         shim.unit_run.restype = ctypes.c_int64
         shim.unit_run.argtypes = [*[ctypes.c_void_p] * 3, ctypes.c_int64, ctypes.c_int64]
         self._run = shim.unit_run
-        self._handle = ctypes.c_void_p(shim.unit_open())
+        self._handle = ctypes.c_void_p(shim.unit_open(seed))
         weakref.finalize(self, shim.unit_close, self._handle).atexit = False
 
     def clock(self, beats: Beats, limit_cycles: int, place: str) -> tuple[Array, Array, int]:
@@ -71,6 +72,8 @@ class RtlMatrixUnit(Unit):
     def _failure(self, code: int, command: Command, counts: list[list[int]]) -> str:
         if code == -2:
             return "ended the simulation, with $finish, $stop or $fatal"
+        if code == -3:
+            return "moved a beat while it was idle"
         if code == 0:
             pairs = zip(_STREAM_NAMES, counts, strict=True)
             moved = ", ".join(f"{n:,} of {due:,} {name}" for name, (due, n) in pairs if due)

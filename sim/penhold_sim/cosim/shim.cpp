@@ -8,8 +8,18 @@
 
 namespace {
 
+// Every bit starts at 0, or at random from a seed that is not 0.
+struct Context : VerilatedContext {
+  explicit Context(int seed) {
+    randReset(seed ? 2 : 0);
+    randSeed(seed ? seed : 1);
+    fatalOnError(false);  // a $stop or $fatal must not end Python
+  }
+};
+
 struct Unit {
-  VerilatedContext context;
+  explicit Unit(int seed) : context{seed} {}
+  Context context;
   Vmatrix_unit top{&context};
 };
 
@@ -50,9 +60,8 @@ void reset(Vmatrix_unit& top) {
 
 extern "C" {
 
-void* unit_open() {
-  auto* unit = new Unit;
-  unit->context.fatalOnError(false);  // a $stop or $fatal must not end Python
+void* unit_open(int seed) {
+  auto* unit = new Unit{seed};
   reset(unit->top);
   return unit;
 }
@@ -60,8 +69,9 @@ void* unit_open() {
 void unit_close(void* unit) { delete static_cast<Unit*>(unit); }
 
 // Runs one command. Returns the clocks that it took, or -1 if the unit refused it, or -2 if the RTL
-// ended the simulation. It gives up with 0 after `limit` clocks, or `patience` in which no beat
-// moved. Each clock takes a byte of `stalls`, whose low bits hold wgt, act, chn and res back.
+// ended the simulation, or -3 if it moved a beat while idle. It gives up with 0 after `limit` clocks,
+// or `patience` in which no beat moved. Each clock takes a byte of `stalls`, whose low bits hold wgt,
+// act, chn and res back.
 int64_t unit_run(void* unit, const uint32_t* command, Stream* streams, int64_t limit,
                  int64_t patience) {
   auto& context = static_cast<Unit*>(unit)->context;
@@ -104,6 +114,10 @@ int64_t unit_run(void* unit, const uint32_t* command, Stream* streams, int64_t l
     const bool took_act = top.act_valid_i && top.act_ready_o;
     const bool took_chn = top.chn_valid_i && top.chn_ready_o;
     const bool done = top.done_o, refused = top.error_o;
+    if (took_cmd && (took_wgt || took_act || took_chn || top.res_valid_o)) {
+      reset(top);
+      return -3;
+    }
     if (top.res_valid_o && top.res_ready_i) {
       if (res.open()) {
         lively = clocks;
