@@ -40,15 +40,19 @@ READ = copy(Base.SRAM_SCRATCH, Base.OUTPUT)
 TELL = [Wait(Engine.STORE, Engine.STAGE), Signal(0)]
 
 
-def run(*programs, chip=CHIP):
+def joined(programs):
     parts = [encode(program) for program in programs]
     start = len(parts) * len(encode([Part(0, 0)]))
     starts = start + np.cumsum([0, *map(len, parts)])
     code = encode(Part(int(at), len(part)) for at, part in zip(starts, parts, strict=False))
-    card = BareCcu(chip, ccus=len(parts))
+    return code + b"".join(parts)
+
+
+def run(*programs, chip=CHIP):
+    card = BareCcu(chip, ccus=len(programs))
     card.bind(dict.fromkeys((Base.INPUT, Base.OUTPUT, Base.SRAM_SCRATCH), SIZE))
     card.write(Base.INPUT, 0, np.arange(SIZE // 4, dtype=np.int32))
-    return card, card.execute(code + b"".join(parts))[0]
+    return card, card.execute(joined(programs))[0]
 
 
 @pytest.mark.parametrize(
