@@ -305,21 +305,43 @@ def _tiles(shape, settings, chip, interrupted):
     return env.now, dram.counters()["dram_activations"], dram.bank_accesses()
 
 
+READS = [
+    ("edge", (), (157_000,)),
+    ("edge", (), (10240, (12,), (49152,))),
+    ("edge", (), (22528, (11,), (262144,))),
+    ("edge", (), (9000, (20,), (524288,))),
+    ("edge", {"dram.device": "lpddr5_6400", "dram.channels": 3}, (90_001,)),
+    ("edge", (), (512, (128,), (28672,))),
+    ("tiny", (), (30_000,)),
+    ("server", (), (1 << 18,)),
+    ("server", {"dram.device": "hbm3", "dram.channels": 4}, (1 << 18,)),
+]
+
+
 @pytest.mark.parametrize("interrupted", [False, True])
 @pytest.mark.parametrize(
     ("chip", "settings", "shape"),
     [
-        ("edge", (), (157_000,)),
-        ("edge", (), (10240, (12,), (49152,))),
-        ("edge", (), (22528, (11,), (262144,))),
-        ("edge", (), (9000, (20,), (524288,))),
-        ("edge", {"dram.device": "lpddr5_6400", "dram.channels": 3}, (90_001,)),
-        ("edge", (), (512, (128,), (28672,))),
-        ("tiny", (), (30_000,)),
-        ("server", (), (1 << 18,)),
-        ("server", {"dram.device": "hbm3", "dram.channels": 4}, (1 << 18,)),
+        *READS,
+        ("edge", {"dram.channels": 1}, (100_001,)),
+        ("edge", {"dram.interleave": 64, "dram.device": "ddr5_4800"}, (70_000, (2,), (99_999,))),
+        ("edge", {"dram.interleave": 1024, "dram.device": "hbm3"}, (150_000,)),
+        ("edge", {"dram.address_map": "device", "dram.device": "gddr6_14000"}, (150_000,)),
     ],
 )
+def test_cruising_changes_no_cycle(chip, settings, shape, interrupted, monkeypatch):
+    def burst_by_burst(*memory):
+        rules = rules_of(*memory).copy()
+        rules["round_bursts"] = -1
+        return rules
+
+    found = _tiles(shape, settings, chip, interrupted)
+    monkeypatch.setattr("penhold_sim.card.memories.dram.server.rules_of", burst_by_burst)
+    np.testing.assert_equal(found, _tiles(shape, settings, chip, interrupted))
+
+
+@pytest.mark.parametrize("interrupted", [False, True])
+@pytest.mark.parametrize(("chip", "settings", "shape"), READS)
 def test_bypassing_the_queues_agrees_with_using_them(
     chip, settings, shape, interrupted, monkeypatch
 ):

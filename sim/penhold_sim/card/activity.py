@@ -29,7 +29,12 @@ def activity_of(card: Card) -> Activity:
 def _engines(pipeline: Pipeline) -> dict[str, str]:
     """A CCU that was made to hang may have had no instruction to hang in."""
     member = pipeline.ccu.member
-    if pipeline.started_ps is not None and member and member.engines.state.ccu.hangs and not member.run.live:
+    if (
+        pipeline.started_ps is not None
+        and member
+        and member.engines.state.ccu.hangs
+        and not member.run.live
+    ):
         return {"sequencer": f"its program's end has gone unreported since cycle {member.ended:,}"}
     return pipeline.ccu.activity()
 

@@ -15,6 +15,7 @@ from penhold_sim.card.memories.dram.banks import (
     precharge,
 )
 from penhold_sim.card.memories.dram.bursts import locate, take_burst
+from penhold_sim.card.memories.dram.cruise import cruise
 from penhold_sim.card.memories.dram.layout import ACTIVATE, CLOSED, PRECHARGE, READ, WRITE
 from penhold_sim.card.memories.dram.queues import run_until
 from penhold_sim.card.memories.dram.refresh import refresh
@@ -87,6 +88,7 @@ def bypass(
 ) -> int:
     """Serve what arrives before `limit`. Returns the cycle at which the arbiter stops."""
     row_miss_cycles = 1 + rules.tRP + rules.tRCD[READ]
+    steady = 0  # row hits in a row, each of which kept its bus full
     while stream.left_bytes:
         number, index, row = locate(rules, stream.address)
         channel = channels[number & 255]
@@ -96,6 +98,7 @@ def bypass(
             return limit
         if rules.tRFCpb and now >= channel.refresh_at:
             refresh(rules, channel, now)
+            steady = 0
 
         read_at = max(now + 1, allowed_at(rules, channel, index, READ))
         close_at = open_at = 0
@@ -112,6 +115,7 @@ def bypass(
             leave_bypass(arbiter, NEVER)
             return now
 
+        steady = steady + 1 if read_at == bus_free_at and row == bank.open_row else 0
         if row != bank.open_row:
             if bank.open_row != CLOSED:
                 precharge(rules, channel, index, close_at)
@@ -122,4 +126,6 @@ def bypass(
         arbiter.offered_at += (left_bytes - stream.left_bytes) * stream.cycles_per_byte
         stream.served += 1
         stream.done_at = max(stream.done_at, read_at + rules.to_data_end[READ])
+        if steady == rules.round_bursts:
+            now, steady = cruise(rules, arbiter, channels, stream, now, limit), 0
     return now

@@ -88,7 +88,7 @@ _SCALARS = (
     "group_lsb group_mask bank_lsb bank_mask rank_lsb rank_mask row_lsb group_shift rank_shift "
     "tRTRS tRP tRAS tRC tRRD_S tRRD_L tFAW tPPD tRFC tRFCpb tRREFD refresh_interval every_set "
     "bank_queue idle_drain row_hit_limit commands_per_cycle turn_bursts "
-    "reads_ahead may_bypass"
+    "reads_ahead may_bypass round_bursts open_bytes"
 )
 RULES = np.dtype(
     [(name, "i8") for name in _SCALARS.split()]
@@ -108,6 +108,9 @@ def rules_of(dram: Dram, device: DramDevice) -> Array:
     long_write = max(long, timing.tCCD_L_write)
     fields = _address_fields(dram, device)
     queued = geometry.bank_groups * controller.command_queue_entries_per_bank
+    stripe = 1 << fields["channel_lsb"] if dram.channels > 1 else 1
+    above = (name for name in ("bank", "rank") if fields[f"{name}_mask"])
+    in_open_rows = 1 << min(fields[f"{name}_lsb"] for name in (*above, "row"))
     values = fields | {
         "burst_cycles": burst,
         "refresh_interval": device.refresh_turn_cycles,
@@ -120,6 +123,8 @@ def rules_of(dram: Dram, device: DramDevice) -> Array:
         "reads_ahead": min(controller.read_queue_entries + queued, REMEMBERED),
         # Unless bursts go round the bank groups, only the queues find a stream's parallelism.
         "may_bypass": fields["group_lsb"] == 0,
+        "round_bursts": dram.channels * max(geometry.bank_groups, stripe),
+        "open_bytes": dram.channels * geometry.burst_bytes * in_open_rows,  # one row of each group
         "capacity": (controller.read_queue_entries, controller.write_buffer_entries),
         "tRCD": (timing.tRCD_read, timing.tRCD_write),
         "to_precharge": (timing.tRTP, write_end + timing.tWR),
