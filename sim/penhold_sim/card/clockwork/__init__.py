@@ -32,10 +32,12 @@ def structure(dtype: np.dtype[Any]) -> Any:
     return np.ctypeslib.as_ctypes_type(dtype)
 
 
-def load_kernel(module: str, name: str, arguments: int, sources: Iterable[Path]) -> Any:
+def load_kernel(
+    module: str, name: str, arguments: int, sources: Iterable[Path], threaded: bool = False
+) -> Any:
     """A kernel that takes whole numbers, and may leave notes."""
     shared = [*_FOLDER.glob("*.py"), _FOLDER.parent / "native" / "pointers.py"]
-    return machine_code.load(module, name, "i" * arguments, [*sources, *shared])
+    return machine_code.load(module, name, "i" * arguments, [*sources, *shared], threaded)
 
 
 def address_of_kernel(kernel: Any) -> int:
@@ -44,7 +46,7 @@ def address_of_kernel(kernel: Any) -> int:
 
 @cache
 def _run() -> Callable[[int, int], int]:
-    return load_kernel(f"{__package__}.loop", "run", 2, ())
+    return load_kernel(f"{__package__}.loop", "run", 2, (), threaded=True)  # for the values' thread
 
 
 class Clockwork:
