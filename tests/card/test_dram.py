@@ -378,3 +378,16 @@ def test_a_tile_takes_its_time_whatever_the_memory_has_served_before():
         return took_ps, dram.counters()["dram_activations"] - before
 
     assert after(1000) == after(1)
+
+
+def test_a_slow_requester_catches_up_whoever_else_arrives():
+    """Faster reads hold it up, so it is behind when they end."""
+
+    def end_ps(disturbed):
+        env, dram = server(Dram)
+        slow = partial(dram.transfer, Span(0, 20_000), False, 0, 5e9)
+        rush = partial(dram.transfer, Span(1 << 20, 64, (8,), (1 << 19,)), False, 1, math.inf)
+        bulk = partial(dram.transfer, Span(1 << 26, 20_000), False, 2, math.inf)
+        return end_times(env, [(0, slow), *[(500_000, rush), (510_000, bulk)] * disturbed])[0]
+
+    assert end_ps(True) == pytest.approx(end_ps(False), abs=4 * DDR4_CYCLE_PS)

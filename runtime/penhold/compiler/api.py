@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
+
 from penhold.compiler.backend import BackendOptions, build
 from penhold.compiler.exported_attention import with_blocked_attention
 from penhold.compiler.frontends.network import Network, Shapes
@@ -102,9 +104,8 @@ def compile(
     steps = {"preprocess": named_steps(preprocess)} if preprocess else {}
     code, operators = read_libraries(libraries)
     weights = not timing_only or calibration is not None
-    network = load_network(
-        source, shapes or {}, precision, weights, cpu_fallback, operators, constants
-    )
+    shapes = {name: np.ravel(shape).tolist() for name, shape in (shapes or {}).items()}
+    network = load_network(source, shapes, precision, weights, cpu_fallback, operators, constants)
     metadata = network.metadata | steps
     spare = precision is None
     precision, floats = _precisions(network, precision, calibration is not None)

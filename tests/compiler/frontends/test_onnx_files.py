@@ -89,6 +89,7 @@ def test_one_inputs_shape_settles_its_symbols_for_the_others():
     model = net.model(net.op("Add", net.input("a", ("n", "t")), net.input("b", ("n", "t"))))
     calbin = penhold.compile(model, shapes={"b": (2, 5)})
     assert [each.shape for each in calbin.cards[0].models[0].inputs] == [(2, 5), (2, 5)]
+    assert penhold.compile(model, shapes={"n": 2, "t": 5}).cards == calbin.cards
     refused(model, r"open shape \(n, t\); fix it, as in --shape a=1x128")
     refused(model, "no input 'c'; its inputs are a, b", shapes={"c": (1, 2)})
     refused(model, "cannot be 1x2x3", shapes={"a": (1, 2, 3)})

@@ -84,9 +84,12 @@ def plan(views: Views, patient: bool) -> int:
     server = views.server
     _admit(views)
     wait, streams = float(NEVER if patient else 0), views.streams
+    now = views.progress.cycle - views.progress.skipped_cycles
     for slot in server.slots[: server.running]:
-        pace = max(server.peak_cycles_per_byte, streams[slot].cycles_per_byte)
-        wait = min(wait, streams[slot].left_bytes * pace)
+        stream = streams[slot]
+        behind = max(now - stream.ready_at, 0)  # a requester that was held up may catch up
+        asked = stream.left_bytes * stream.cycles_per_byte - behind
+        wait = min(wait, max(stream.left_bytes * server.peak_cycles_per_byte, asked))
     if wait < _WORTH_WAITING_CYCLES:
         wait = 0
         _copy(views.words, views.saved_words)
