@@ -145,6 +145,11 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
 
 
+@pytest.mark.parametrize("page", [*PAGES, "CHANGELOG.md"])
+def test_no_merge_is_left_half_done(page):
+    assert not re.findall(r"(?m)^(?:<{7}|={7}|>{7}).*", (ROOT / page).read_text(encoding="utf-8"))
+
+
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
     assert [page for page in PAGES[1:] if f"({page})" not in readme] == []

@@ -4,7 +4,7 @@ import pytest
 
 from penhold.spec.chip import load_chip, with_settings
 from penhold.spec.formats import PrimitiveType as P
-from penhold.spec.isa import IMMEDIATE, Assign, Loop, Operand, Vector
+from penhold.spec.isa import IMMEDIATE, Assign, Base, Copy, Engine, Loop, Operand, Region, Vector
 from penhold.spec.vector import Arithmetic, VectorOp
 from tests.support.bare_ccu import BareCcu
 
@@ -64,3 +64,11 @@ def test_the_launch_counts_in_a_jobs_cycles():
     cards = [BareCcu(load_chip("tiny", {"ccu.launch_cycles": n}), True) for n in (0, 500)]
     quick, slow = (card.execute([Assign(9, 0)])[0]["control_cycles"] for card in cards)
     assert slow - quick == pytest.approx(500, abs=1)
+
+
+def test_the_largest_copy_counts_all_its_bytes():
+    card, size = BareCcu(load_chip("server"), timing_only=True), 8 << 27
+    card.bind({Base.INPUT: size, Base.OUTPUT: size})
+    sides = (Region(base, 0, (8,)) for base in (Base.INPUT, Base.OUTPUT))
+    profile = card.execute([Copy(0, Engine.STAGE, 8, (size // 8,), *sides)])
+    assert profile["dram_bytes"].tolist() == [2 * size]

@@ -105,7 +105,10 @@ ENTRY = record(
     "end",
     "own_cycles",
     "l1_wait",
-    *((name, "i4") for name in ("dram_bytes", "sram_bytes", "position", "layer")),
+    "dram_bytes",
+    "sram_bytes",
+    ("position", "i4"),
+    ("layer", "i4"),
     ("waits", *_CLOCK),  # the counts that must be reached
     ("clock", *_CLOCK),  # once it has started, counting itself
 )
