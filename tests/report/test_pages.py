@@ -134,6 +134,7 @@ def test_the_timeline_zooms_to_an_instruction_and_to_what_held_it_up(network):
     page.mouse.down()
     page.mouse.move(x + 100, y, steps=3)
     page.mouse.up()
+    page.wait_for_timeout(320)  # or the next click on the chart would make a double one
     low, high = x_range(chart)
     assert whole[0] < low < high < low + whole[1] / 5
     page.click("[name=whole]")

@@ -72,3 +72,9 @@ def test_the_largest_copy_counts_all_its_bytes():
     sides = (Region(base, 0, (8,)) for base in (Base.INPUT, Base.OUTPUT))
     profile = card.execute([Copy(0, Engine.STAGE, 8, (size // 8,), *sides)])
     assert profile["dram_bytes"].tolist() == [2 * size]
+
+
+def test_a_copy_within_l1_passes_one_port_twice():
+    card, size = BareCcu(CHIP, timing_only=True), 100 * CHIP.dma.bytes_per_cycle
+    sides = (Region(Base.L1, offset, (1,)) for offset in (0, size))
+    assert card.execute([Copy(0, Engine.LOAD, 1, (size,), *sides)])["sram_port_cycles"] == [200]

@@ -143,7 +143,7 @@ def _l1(chip: Chip, cells: _Cells, engines_mm2: float) -> float:
     ports_bytes = (
         array.count * (_OPERAND_BYTES * operands + _RESULT_BYTES * array.cols)
         + _VECTOR_PORTS * _RESULT_BYTES * chip.vector.lanes
-        + 2 * chip.dma.bytes_per_cycle
+        + _DMA_ENGINES * chip.dma.bytes_per_cycle
     )
     banks = cells.memory(l1.size, l1.banks)
     banks_bytes = l1.banks * l1.bank_bytes_per_cycle

@@ -146,6 +146,7 @@ class Forms:
     def _time_copy(self, form: Form, touches: list[Touch]) -> None:
         dma, l1 = self._dma, self._chip.l1
         words = predicted = 0.0
+        port_cycles = 0  # a copy within L1 reads and writes through its engine's one port
         for touch in touches:
             if touch.base:
                 span = touch.span()
@@ -155,7 +156,8 @@ class Forms:
             else:
                 walk = zip(touch.shape, touch.strides, strict=True)
                 words += stream(l1, touch.offset, touch.item_bytes, walk).words
-                cycles = dma.engine_cycles(1, touch.item_bytes * prod(touch.shape))
+                port_cycles += dma.engine_cycles(1, touch.item_bytes * prod(touch.shape))
+                cycles = port_cycles
             form.cycles = max(form.cycles, cycles)
         if words:
             form.stall_cycles = max(ceil(words / l1.banks) - form.cycles, 0)
