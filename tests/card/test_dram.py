@@ -181,6 +181,14 @@ def test_a_short_transfer_is_not_starved_by_a_long_one_the_other_way(write):
     assert short_end_ps - 10**8 < 10**7
 
 
+@pytest.mark.parametrize("channels", [32, 48, 256])
+def test_no_long_read_beats_the_pins(channels):
+    env, dram = server(Dram, {"dram.channels": channels, "dram.latency_ns": 0}, "tpu_v6e")
+    size_bytes, pins_bytes_per_ps = 2_500_000 * channels, channels * 32 / 625
+    took_ps = duration_ps(env, dram.transfer(Span(4096, size_bytes), False, 0, math.inf))
+    assert 0.97 < size_bytes / pins_bytes_per_ps / took_ps < 1
+
+
 def test_a_port_runs_its_reads_in_order():
     env, dram = server(Dram)
     spans = Span(0, 1 << 16), Span(1 << 20, 64), Span(1 << 21, 4096)

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from penhold import DeviceError, InputError, open_device
-from penhold.llm import CacheFullError, LanguageModel
+from penhold import DeviceError, InputError, open_cluster, open_device
+from penhold.llm import CacheFullError, Generation, LanguageModel
 from penhold.llm.chunks import cut
 from penhold.spec.llm import LlmInfo
 from tests.support.llm import (
@@ -101,6 +101,27 @@ def test_a_full_cache_harms_no_sequence(model):
     filler.truncate(40)  # one page, which is all that two sharers of a page need
     logits = model.extend({small: TEXTS[0][5:6], twin: [2]})
     np.testing.assert_array_equal(logits[small][0], expected)
+
+
+def test_a_timing_only_card_gives_no_logits_and_no_text(calbin):
+    with running(calbin, timing_only=True) as model:
+        assert model.open().extend([3, 4, 5]).shape == (0,)
+        with pytest.raises(InputError, match="timing-only card computes no logits"):
+            Generation(model, [3], 2)
+
+
+def test_cards_say_that_they_need_a_reset_after_a_job_that_they_share_fails(tmp_path):
+    calbin = compile_tiny(save_checkpoint(tmp_path, LLAMA), cards=2)
+    with open_cluster(2, faults={0: ["dma_error@job=1"]}) as cluster:
+        sequence = LanguageModel(calbin, cluster.devices).open()
+        with pytest.raises(DeviceError):
+            sequence.extend([3, 4, 5])
+        assert [device.reset_needed for device in cluster.devices] == ["soft", "soft"]
+        for device in cluster.devices:
+            device.reset()
+        assert [device.reset_needed for device in cluster.devices] == [None, None]
+        with running(calbin) as model:
+            np.testing.assert_array_equal(sequence.extend([3, 4, 5]), alone(model, [3, 4, 5]))
 
 
 def test_a_failed_job_leaves_the_sequence_as_it_was(calbin):

@@ -167,6 +167,14 @@ def test_a_report_prints_whole_and_fits_a_phone(network):
     pages.assert_fits(page, 390)
 
 
+def test_tensors_in_l1_have_a_map_and_blame_no_sram(browser, tmp_path):
+    model, file = saved(small_cnn(size=32), tmp_path / "model.onnx"), tmp_path / "net.html"
+    report = penhold_json("report", model, "--chip", "tpu_v6e", "--set", "sram.size=0", "-o", file)
+    assert "sram" not in {layer["bound"] for layer in report["layers"]}
+    with visit(browser, file) as page:
+        assert "activations in L1" in page.locator(".tensors h3").first.inner_text()
+
+
 def test_names_stay_text_in_a_report_and_its_comparison(browser, tmp_path):
     topology = gemms(tmp_path / "<b>.csv", (512, 256, 256), (9, 9, 9), names=[MARKUP, "b"])
     net, both = tmp_path / "net.html", tmp_path / "both.html"

@@ -12,9 +12,9 @@ _INTRODUCTION = """\
 <!-- Generated from the declarations in runtime/penhold/spec/chip by `make generate`. -->
 # Chip keys
 
-Every figure of the hardware is a key. `--chip` takes `edge` (the default), `tiny`, `server` or a
-file, and each `--set KEY=VALUE` changes one key. A chip file is TOML and lists only what differs
-from its `base`, which is `edge` unless it says otherwise:
+Every figure of the hardware is a key. `--chip` takes `edge` (the default), `tiny`, `server`,
+`tpu_v3`, `tpu_v6e` or a file, and each `--set KEY=VALUE` changes one key. A chip file is TOML and
+lists only what differs from its `base`, which is `edge` unless it says otherwise:
 
 ```toml
 base = "edge"

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -91,7 +91,12 @@ def compile(
         llm_options |= {"precision": precision, "cards": 1 if cards is None else cards}
         llm_options["backend_options"] = backend_options
         return compile_llm(source.model, chip=target, timing_only=timing_only, **llm_options)
-    _refuse(dict.fromkeys(llm_options, True), f"{source.kind.value}, only to a language model")
+    if llm_options:
+        from penhold.compiler.frontends.llm.options import ModelOptions
+
+        if unknown := llm_options.keys() - {each.name for each in fields(ModelOptions)}:
+            raise InputError(f"there is no option '{min(unknown)}'; see help(penhold.compile)")
+        _refuse(dict.fromkeys(llm_options, True), f"{source.kind.value}, only to a language model")
     if cards not in (None, 1):
         raise InputError("only a language model can be split over cards; leave out --cards")
     if source.kind is SourceKind.TOPOLOGY:

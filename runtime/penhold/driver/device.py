@@ -100,7 +100,9 @@ class Device:
                 argument=watchdog_cycles,
                 controls=chosen.control_registers(controls),
             )
-            job = Job(self._engine, chosen.number, fetched, profile)
+            job = Job(
+                self._engine, chosen.number, fetched, profile, len(chosen.resident.calbin.cards)
+            )
             if callback is not None:
                 job.add_done_callback(callback)
             return self._engine.issue(job, command, pieces, block)
@@ -164,7 +166,7 @@ class Device:
                 return None
             if self._engine.memory_lost:
                 return "full"
-            return "soft" if self._engine.failure else None
+            return "soft" if self._engine.failure or self._engine.out_of_step else None
 
     def reset(self, full: bool = False) -> None:
         """Fail whatever is in flight, and make every resident model ready again.

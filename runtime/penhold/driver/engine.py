@@ -59,6 +59,7 @@ class Engine:
         self.registers = Registers(transport)
         self.failure: DeviceError | None = None  # why nothing can be issued
         self.memory_lost = False
+        self.out_of_step = False  # with the other cards of a model, as one of its jobs failed
         self.gone = False  # closed, or cut off from its server: no reset helps
         bring_up(self.registers, function_level=False)
         self.timing_only = bool(self.registers[control.FEATURES] & control.FEATURES_TIMING_ONLY)
@@ -177,7 +178,7 @@ class Engine:
             while self._abandoned:
                 self._staging.release(self._abandoned.pop())
             self._enable()
-            self.failure, self.memory_lost = None, False
+            self.failure, self.memory_lost, self.out_of_step = None, False, False
             return lost
 
     def close(self) -> None:

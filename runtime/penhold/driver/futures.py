@@ -27,6 +27,7 @@ class Issuer(Protocol):
     lock: DeviceLock
     registers: Registers
     timing_only: bool
+    out_of_step: bool
 
     def wait(self, satisfied: Callable[[], bool], timeout_s: float | None = None) -> None: ...
     def pump(self, most_ps: float) -> None: ...
@@ -108,7 +109,7 @@ class Job(Request[dict[str, Array]]):
     """One run of a model. Reading one of its figures waits for it to end."""
 
     def __init__(
-        self, engine: Issuer, model: int, outputs: Sequence[Tensor], profile: bool
+        self, engine: Issuer, model: int, outputs: Sequence[Tensor], profile: bool, cards: int
     ) -> None:
         super().__init__(engine)
         self.model = model
@@ -116,6 +117,7 @@ class Job(Request[dict[str, Array]]):
         self._wants_profile = profile
         self._profile: Array | None = None
         self._taken = False
+        self._has_peers = cards > 1
 
     def succeed(self, completion: Completion, results: list[Array]) -> None:
         outputs = {
@@ -128,6 +130,10 @@ class Job(Request[dict[str, Array]]):
         if self._wants_profile:
             data = self.engine.registers.topic(Topic.FULL_PROFILE, self.queue, self.tag)
             self._profile = np.frombuffer(data, PROFILE).copy()
+
+    def finish(self, now_ps: int, completion: Completion, error: PenholdError | None) -> None:
+        self.engine.out_of_step |= self._has_peers and error is not None
+        super().finish(now_ps, completion, error)
 
     def result(self, timeout_s: float | None = None) -> dict[str, Array]:
         """The outputs by name, or none from a timing-only card."""

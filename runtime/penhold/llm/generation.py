@@ -38,6 +38,11 @@ class Generation:
     ) -> None:
         if max_tokens < 1:
             raise InputError(f"max_tokens is {max_tokens}; give 1 or more")
+        if any(device.timing_only for device in model.cards.devices):
+            raise InputError(
+                "a timing-only card computes no logits, so it cannot generate text; use one that "
+                "computes values, or 'penhold report' for the times"
+            )
         self._model = model
         self._max_tokens = max_tokens
         self._sampler = sampler or Sampler()

@@ -42,8 +42,8 @@ class Sequence:
         self.free()
 
     def extend(self, tokens: Iterable[int]) -> Array:
-        """Add tokens, and give the F32 logits of the next one."""
-        return self.model.extend({self: tokens})[self][-1]
+        """Add tokens, and give the F32 logits of the next one, or none on a timing-only card."""
+        return self.model.extend({self: tokens})[self][-1:].ravel()
 
     def truncate(self, length: int) -> None:
         """Keep the first `length` tokens."""

@@ -13,7 +13,7 @@ from penhold_sim.results.report import Report
 _MOST_ACTIVITIES = 200_000
 _MOST_TENSORS = 3000
 _TIMELINES = "<!-- timelines -->"
-_SCRATCH = {Base.SRAM_SCRATCH: "SRAM", Base.SCRATCH: "DRAM"}
+_SCRATCH = {Base.L1: "L1", Base.SRAM_SCRATCH: "SRAM", Base.SCRATCH: "DRAM"}
 _CONTENTS = {
     Base.CONSTANTS: "weights",
     Base.SRAM_CONSTANTS: "weights",

@@ -17,7 +17,7 @@ CAUSES = {
     "imbalance": "a slower CCU",
     "meeting": "meetings of CCUs",
     "dram": "DRAM",
-    "sram": "SRAM",
+    "sram": "copies on the chip",
     "l1": "L1's banks",
     "control": "fetch and issue",
 }

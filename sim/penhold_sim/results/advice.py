@@ -177,7 +177,7 @@ class _Card:
             paced_busy = np.minimum(busy, paced * np.where(port > moved / now, 1, 2))
             busy = busy - paced_busy * (1 - new_paced / np.maximum(paced, 1))
             total += busy * size_bytes / np.maximum(moved, 1) * (moved > 0)
-            total += size_bytes * (moved == 0) / then
+            total += (size_bytes / then + port * narrower) * (moved == 0)  # that stay within L1
         return total
 
 

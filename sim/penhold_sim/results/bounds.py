@@ -87,7 +87,7 @@ def _copy_bound(chip: Chip, profile: Mapping[str, int], jobs: int) -> Bound:
     busy = profile["dram_busy_cycles"]
     if busy < profile["sram_busy_cycles"]:
         at_the_port = profile["sram_port_cycles"] > _PORT_SHARE * profile["sram_busy_cycles"]
-        return Bound.DMA if at_the_port else Bound.SRAM
+        return Bound.DMA if at_the_port or not profile["sram_bytes"] else Bound.SRAM
     pins = jobs * profile["dram_bytes"] * 1e12 / (chip.dram.peak_bytes_per_s * chip.ccu.cycle_ps)
     if profile["dram_port_cycles"] > max(_PORT_SHARE * busy, pins):
         return Bound.DMA

@@ -97,6 +97,11 @@ def test_one_inputs_shape_settles_its_symbols_for_the_others():
     refused(model, "limit of 1,073,741,824 elements", shapes={"a": (1 << 20, 1 << 20)})
 
 
+def test_a_mistyped_option_is_named():
+    refused(one_node("Relu"), "there is no option 'precison'", precison="int8")
+    refused(one_node("Relu"), "only to a language model", kv_cache="int8")
+
+
 def test_an_open_batch_is_one_and_the_calbin_says_so():
     calbin = penhold.compile(one_node("Relu", shape=(None, 3)))
     assert calbin.cards[0].models[0].outputs[0].shape == (1, 3)

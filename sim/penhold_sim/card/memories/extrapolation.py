@@ -155,11 +155,13 @@ def _look_at_calm(views: Views, sample: Record, now: int) -> None:
 
 
 @helper
-def _pace(sample: Record, stream: Record, slot: int) -> tuple[float, float]:
-    """The bytes and the cycles of one of a stream's units."""
+def _pace(server: Record, sample: Record, stream: Record, slot: int) -> tuple[float, float]:
+    """The bytes and the cycles of one of a stream's units. Units count as served when they issue,
+    some ahead of the clock, so a sample may seem to have passed the memory's peak."""
     counts = sample.streams[slot]
     unit_bytes = counts[0] / counts[1]
-    return unit_bytes, max(sample.cycles / counts[2], unit_bytes * stream.cycles_per_byte)
+    cycles = max(sample.cycles, sample.served * server.unit_bytes * server.peak_cycles_per_byte)
+    return unit_bytes, max(cycles / counts[2], unit_bytes * stream.cycles_per_byte)
 
 
 @routine
@@ -170,7 +172,7 @@ def _follow(views: Views, which: int, most_cycles: int, multiple: int) -> int:
     for slot in server.slots[: server.running]:
         if not (sample.streams[slot, 1] and sample.streams[slot, 2]):
             return 0
-        unit_bytes, unit_cycles = _pace(sample, streams[slot], slot)
+        unit_bytes, unit_cycles = _pace(server, sample, streams[slot], slot)
         cycles = min(cycles, int((streams[slot].left_bytes // unit_bytes - 1) * unit_cycles))
     cycles -= cycles % multiple
     if cycles <= 0:
@@ -178,7 +180,7 @@ def _follow(views: Views, which: int, most_cycles: int, multiple: int) -> int:
     served = 0
     for slot in server.slots[: server.running]:
         stream = streams[slot]
-        unit_bytes, unit_cycles = _pace(sample, stream, slot)
+        unit_bytes, unit_cycles = _pace(server, sample, stream, slot)
         units = int(cycles / unit_cycles)
         stream.left_bytes -= int(units * unit_bytes)
         stream.asked += units
