@@ -1,6 +1,5 @@
 """The lock that makes a device safe to call from threads."""
 
-import logging
 import threading
 from collections.abc import Callable
 
@@ -36,6 +35,8 @@ class DeviceLock:
             try:
                 call()
             except Exception:
+                import logging
+
                 logging.getLogger("penhold").exception("a job's callback raised an error")
 
     def defer(self, call: Callable[[], object]) -> None:

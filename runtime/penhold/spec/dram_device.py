@@ -9,7 +9,6 @@ import msgspec
 from msgspec import Meta, Struct
 
 from penhold.errors import ErrorCode, InputError
-from penhold.spec.dramsim3 import device_tables
 from penhold.support.files import read_text
 
 MAX_RANKS = 8
@@ -195,7 +194,8 @@ def _built_in(name: str) -> DramDevice:
 
 @lru_cache(maxsize=64)
 def _parse(text: str, source: str) -> DramDevice:
-    is_ini = source.lower().endswith(".ini")
+    if is_ini := source.lower().endswith(".ini"):
+        from penhold.spec.dramsim3 import device_tables
     try:
         return msgspec.convert(device_tables(text) if is_ini else tomllib.loads(text), DramDevice)
     except (ValueError, RecursionError, msgspec.ValidationError) as error:

@@ -15,7 +15,7 @@ from penhold_sim.cli.group import ModuleGroup
 from penhold_sim.cli.output import plain
 
 INTERRUPTED = 130
-_ALLOCATIONS_A_COLLECTION = 200_000
+_ALLOCATIONS_A_COLLECTION = 500_000
 _UNMAPPED = re.compile("failed to map segment|load shared object|allocate memory")
 
 

@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from penhold.support.files import atomic_write
-from penhold.support.tables import to_csv
 from penhold_sim.cli.output import command_line, echo
 from penhold_sim.render.report_text import layers_text, summary_text
 from penhold_sim.render.terminal import shortened as shortened
@@ -21,6 +20,8 @@ def write_files(report: Report, page: Path | None, trace: Path | None, csv: Path
 
         contents[trace] = to_perfetto(report)
     if csv:
+        from penhold.support.tables import to_csv
+
         rows = report.layer_rows()
         contents[csv] = to_csv([rows[0].keys(), *(row.values() for row in rows)]).encode()
     for path, content in contents.items():

@@ -6,14 +6,13 @@ from pathlib import Path
 import tomlkit
 
 from penhold.spec.chip import BUILT_IN, Chip, load_chip
-from penhold.spec.chip.loading import chip_values
-from penhold.spec.chip.scalesim import SUFFIXES
+from penhold.spec.chip.loading import SCALESIM_SUFFIXES, chip_values
 from penhold.support.files import atomic_write, read_text
 
 
 def write_chip(path: str | os.PathLike[str], source: str, chip: Chip) -> None:
     """`source` is the name or the file of the chip from which `chip` differs in some keys."""
-    if Path(source).suffix.lower() in SUFFIXES:
+    if Path(source).suffix.lower() in SCALESIM_SUFFIXES:
         source = "edge"
     is_built_in = source.lower() in BUILT_IN
     document = tomlkit.parse(f'base = "{source}"\n' if is_built_in else read_text(Path(source)))

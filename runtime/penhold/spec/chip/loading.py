@@ -11,12 +11,12 @@ from typing import Any
 import msgspec
 
 from penhold.errors import ErrorCode, InputError
-from penhold.spec.chip import scalesim
 from penhold.spec.chip.array import FORMATS
 from penhold.spec.chip.description import Chip, chip_keys
 from penhold.support.files import read_text
 
 BUILT_IN = ("edge", "tiny", "server", "tpu_v3", "tpu_v6e")
+SCALESIM_SUFFIXES = (".cfg", ".ini", ".conf")
 FORMAT = 1
 """The newest `format` of a chip file. A file that does not give one has format 1."""
 
@@ -43,9 +43,15 @@ def load_chip(source: ChipSource = "edge", settings: Settings = ()) -> Chip:
 
 def chip_notes(source: ChipSource) -> list[str]:
     """What a chip file asks for that is not modelled."""
-    if isinstance(source, Chip) or Path(source).suffix.lower() not in scalesim.SUFFIXES:
+    if isinstance(source, Chip) or Path(source).suffix.lower() not in SCALESIM_SUFFIXES:
         return []
-    return scalesim.read_config(Path(source))[1]
+    return _read_scalesim(Path(source))[1]
+
+
+def _read_scalesim(path: Path) -> tuple[dict[str, Any], list[str]]:
+    from penhold.spec.chip.scalesim import read_config
+
+    return read_config(path)
 
 
 def with_settings(chip: Chip, settings: Settings) -> Chip:
@@ -67,8 +73,8 @@ def _built_in(name: str) -> Path:
 
 
 def _read(path: Path) -> dict[str, Any]:
-    if path.suffix.lower() in scalesim.SUFFIXES:
-        return _read(_built_in("edge")) | scalesim.read_config(path)[0]
+    if path.suffix.lower() in SCALESIM_SUFFIXES:
+        return _read(_built_in("edge")) | _read_scalesim(path)[0]
     try:
         values = dict(_flatten(tomllib.loads(read_text(path, 1 << 20))))
     except (tomllib.TOMLDecodeError, RecursionError) as error:

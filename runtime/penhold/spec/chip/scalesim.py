@@ -10,8 +10,6 @@ from penhold.spec.chip.ccu import banks_for
 from penhold.support.files import read_text
 from penhold.support.tables import column_key
 
-SUFFIXES = (".cfg", ".ini", ".conf")
-
 _BUFFERS = ("IfmapSramSzkB", "FilterSramSzkB", "OfmapSramSzkB")
 _VERSION_1 = {column_key(name.removesuffix("kB")): column_key(name) for name in _BUFFERS}
 """Version 1 counts in kB too, but its keys do not say so."""

@@ -10,6 +10,7 @@ from penhold_sim.card.native import layout
 from penhold_sim.card.native.backlog import Backlog, Space, kernel
 
 PAGE_BYTES = 1 << 24
+_DENSE_BYTES = 1 << 20  # a page that is first used for this much is worth the host's huge pages
 
 
 class Storage:
@@ -41,7 +42,7 @@ class Storage:
 
     def write(self, address: int, values: Array) -> None:
         self._settle()
-        self._reserve(address, address + len(values))
+        self._reserve(address, address + len(values), len(values))
         done = 0
         for part in self._parts(address, len(values)):
             part[:] = values[done : done + len(part)]
@@ -72,14 +73,15 @@ class Storage:
         address and a size, of which nothing is then read before the plan has run."""
         self._unsettled.add(whole)
         if (page := low >> self._shift) not in self._pages or page != high - 1 >> self._shift:
-            self._reserve(low, high)
+            self._reserve(low, high, whole[1])
 
-    def page(self, number: int) -> Array:
+    def page(self, number: int, dense: bool = True) -> Array:
         """Its bytes, written or not."""
         if number not in self._pages:
             size = 1 << self._shift
             marks = _untouched(size + (size >> layout.BLOCK_SHIFT) + 1)
-            self._pages[number] = data, marks = np.zeros(size, np.uint8), marks
+            data = np.zeros(size, np.uint8) if dense else _untouched(size)
+            self._pages[number] = data, marks
             self._entry(number)[:] = data.ctypes.data, marks.ctypes.data
         return self._pages[number][0]
 
@@ -87,9 +89,9 @@ class Storage:
         self.backlog.settle()
         self._unsettled.clear()
 
-    def _reserve(self, low: int, high: int) -> None:
+    def _reserve(self, low: int, high: int, whole_bytes: int) -> None:
         for number in range(low >> self._shift, (high - 1 >> self._shift) + 1):
-            self.page(number)
+            self.page(number, whole_bytes >= _DENSE_BYTES)
 
     def _parts(self, address: int, size_bytes: int) -> Iterator[Array]:
         while size_bytes:
