@@ -53,3 +53,11 @@ def test_the_demo_times_resnet18():
     assert report["macs"] == report["ccu_macs"] == 1_814_073_344
     assert report["macs"] / 1024 < report["cycles"] <= 1_900_000
     assert (report["precision"], report["bound"], report["rtl_cycles"]) == ("int8", "compute", 0)
+
+
+def test_a_command_runs_with_its_output_closed(tmp_path):
+    script = '"$0" -m penhold_sim.cli demo --csv "$1" >&-'
+    command = ["sh", "-c", script, sys.executable, tmp_path / "layers.csv"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "Traceback" not in done.stderr and "conv1" in (tmp_path / "layers.csv").read_text()

@@ -11,6 +11,9 @@ def run() -> None:
     """After a success, taking the interpreter apart would only add a twentieth to a short command.
     Other exit handlers still run, as the first to be registered is the last."""
     succeeded = False
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # it was closed
+            setattr(sys, name, open(os.devnull, "w", encoding="utf-8"))  # noqa: SIM115
 
     def leave() -> None:
         if succeeded:
