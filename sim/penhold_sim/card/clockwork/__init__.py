@@ -11,7 +11,8 @@ from array import array
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, reduce
+from operator import mul
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -28,7 +29,14 @@ _clockworks: WeakValueDictionary[int, "Clockwork"] = WeakValueDictionary()  # by
 
 @cache
 def structure(dtype: np.dtype[Any]) -> Any:
-    """The record as a ctypes class, whose fields Python reaches sooner than NumPy's."""
+    """The record as a ctypes class, whose fields Python reaches sooner than NumPy's.
+    NumPy's own conversion of a record is deprecated from Python 3.14."""
+    if dtype.subdtype:
+        element, shape = dtype.subdtype
+        return reduce(mul, reversed(shape), structure(element))
+    if dtype.names:
+        fields = [(name, structure(dtype[name])) for name in dtype.names]
+        return type("Record", (ctypes.Structure,), {"_fields_": fields})
     return np.ctypeslib.as_ctypes_type(dtype)
 
 
