@@ -1,7 +1,8 @@
 """Runs the back end's passes in order."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -41,7 +42,7 @@ _DEFAULTS = BackendOptions()
 @collector_paused()
 def build(graphs: Sequence[Graph], chip: Chip, options: BackendOptions = _DEFAULTS) -> CardImage:
     """Compile sub-models that share their constants and state. The graphs are left as they are."""
-    options.ccus_on(chip)
+    ccus = options.ccus_on(chip)
     panels = Panels(chip.array.cols, options.reorder_constants)
     lowered, outlined = [], []
     for graph in graphs:
@@ -54,7 +55,9 @@ def build(graphs: Sequence[Graph], chip: Chip, options: BackendOptions = _DEFAUL
         lowered.append(_as_kernels(nodes, chip, needed, panels))
     shared, constants = plan_shared([node for nodes in lowered for node in nodes], chip, options)
     pairs = zip(graphs, lowered, outlined, strict=True)
-    models = [_sub_model(*each, shared, chip, options) for each in pairs]
+    spare = spare_l1_bytes(chip, slot_sram_bytes(chip, shared, ccus), ccus)
+    makers = (partial(_sub_model, *each, shared, chip, options) for each in pairs)
+    models = [_using_spare_l1(make, spare) for make in makers]
     return CardImage(models=models, constants=constants, sizes=shared.sizes)
 
 
@@ -75,23 +78,15 @@ def _as_kernels(
     return result
 
 
-def _sub_model(
-    graph: Graph,
-    nodes: list[Node],
-    outlined: dict[LayerInfo, Outline],
-    shared: Memory,
-    chip: Chip,
-    options: BackendOptions,
-) -> SubModel:
+def _using_spare_l1(make: Callable[[int], SubModel], spare_bytes: int) -> SubModel:
     """Tensors that miss the SRAM take L1's spare room, unless some kernel's tiles need it."""
-    ccus = options.ccus_on(chip)
-    if l1_bytes := spare_l1_bytes(chip, slot_sram_bytes(chip, shared, ccus), ccus):
+    if spare_bytes:
         with suppress(InputError):
-            return _planned(graph, nodes, outlined, shared, chip, options, l1_bytes)
-    return _planned(graph, nodes, outlined, shared, chip, options, 0)
+            return make(spare_bytes)
+    return make(0)
 
 
-def _planned(
+def _sub_model(
     graph: Graph,
     nodes: list[Node],
     outlined: dict[LayerInfo, Outline],

@@ -17,7 +17,6 @@ class Met(NamedTuple):
 
     layer: int  # of the last to come
     last_ps: int  # when it came
-    known_ps: int  # when the others knew
     record: int  # its signal's place in the trace, or -1
 
 
@@ -46,8 +45,7 @@ class Meetings:
         self._present[number - 1] += 1
         if self._present[number - 1] == len(self._signals):
             self._announced = number
-            now = int(self._env.now)
-            met = Met(layer, now, now + self._delay_ps, record)
+            met = Met(layer, int(self._env.now), record)
             news = self._env.timeout(self._delay_ps)
             news.callbacks.extend([lambda _: self._hold(met), *self.listeners])
         return number
