@@ -6,7 +6,7 @@ import json
 import pytest
 
 from bench.topologies import CONVOLUTIONS, write_topology
-from penhold_sim.measure import llm_cards, llm_samples, topology
+from penhold_sim.measure import llm_cards, llm_samples, slices, topology
 from penhold_sim.measure.reuse import Reuse
 from penhold_sim.report import simulate
 from tests.report.test_llm import SMALL
@@ -23,7 +23,7 @@ slow = pytest.mark.slow
 @pytest.fixture
 def short_is_long(monkeypatch):
     monkeypatch.setattr(topology, "_MOST_TILES", 100)
-    monkeypatch.setattr(topology, "_SLICE_TILES", 50)
+    monkeypatch.setattr(slices, "_TILES", 50)
 
 
 @pytest.fixture

@@ -1,11 +1,14 @@
 """The work of a SCALE-Sim topology, and the slices that stand for it if it is long."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from msgspec import structs
 
+from penhold.compiler.backend import BackendOptions
 from penhold.compiler.frontends.network import Network
 from penhold.compiler.frontends.topology import topology_graph
 from penhold.compiler.frontends.topology_file import Convolution, read_topology
@@ -19,28 +22,27 @@ from penhold.spec.isa import Base
 from penhold.support.units import size
 from penhold_sim.measure import scaling
 from penhold_sim.measure.reuse import Reuse
+from penhold_sim.measure.slices import slice_of, tiles
 from penhold_sim.results.phase import Phase
 from penhold_sim.results.report import Report
 
 _S8 = PrimitiveType.S8
 _MOST_TILES = 40_000
-_SLICE_TILES = 1000
-_SLICE_POSITIONS = 2048  # enough to reuse the weights as the whole layer does
-_SLICE_FILTERS = 512  # and the IFMAP
-_SLICE_DEPTH = 1 << 15  # beside which the OFMAP's traffic is nothing
 
 
 class Topology:
     """`simulated` has every layer or, of a long topology, a slice of one layer of each shape."""
 
-    def __init__(self, path: Path, chip: Chip, precision: str | None, reuse: Reuse) -> None:
-        self._name, self._chip = path.stem, chip
+    def __init__(self, path: Path, chip: Chip, compiling: Mapping[str, Any], reuse: Reuse) -> None:
+        self._name, self._chip, precision = path.stem, chip, compiling.get("precision")
+        options = compiling.get("backend_options") or BackendOptions()
+        self._options = replace(options, ccus=compiling.get("ccus", options.ccus))
         self._type = _S8 if precision == "int8" else PRECISIONS.get(precision or "", _S8)
         layers, self._notes = read_topology(path)
         self._layers = layers
         self._check_room()
         every = layers, list(range(len(layers)))
-        long = sum(_tiles(layer, chip) for layer in layers) > _MOST_TILES
+        long = not reuse.exact and sum(tiles(layer, chip) for layer in layers) > _MOST_TILES
         what = "a slice of one layer of each shape stands for all of that shape"
         self.simulated, self._places = reuse.choose(every, self._slices() if long else every, what)
 
@@ -95,7 +97,7 @@ class Topology:
             shape = layer._replace(name="")
             if shape not in known or index == len(self._layers):
                 known[shape] = len(slices)
-                slices.append(_slice(layer, self._chip))
+                slices.append(slice_of(layer, self._chip, self._type, self._options))
             places.append(known[shape])
         return slices, places
 
@@ -125,37 +127,3 @@ def _info(layer: Convolution, piece: Convolution, info: LayerInfo) -> LayerInfo:
             round(outline.size_bytes * more),
         )
     return structs.replace(info, name=layer.name, operator=layer.operator, outline=outline)
-
-
-def _tiles(layer: Convolution, chip: Chip) -> float:
-    """A guess, from cubic tiles whose three operands fill L1 twice."""
-    tile_bytes = chip.l1.size / 6
-    return float(max(layer.macs / tile_bytes**1.5, layer.elements / tile_bytes))
-
-
-def _slice(layer: Convolution, chip: Chip) -> Convolution:
-    """Halve the batch, rows, filters, columns and depth in turn, while plenty of tiles are left."""
-    plenty = _SLICE_TILES * max(chip.ccu.count, 2)  # as the CCUs may share them
-    while _tiles(layer, chip) >= plenty:
-        (rows, width), depth = layer.output_shape, layer.filters_size // layer.filters
-        if layer.batch > 1 and layer.batch * rows * width >= 2 * _SLICE_POSITIONS:
-            layer = layer._replace(batch=layer.batch // 2)
-        elif rows > 1 and rows * width >= 2 * _SLICE_POSITIONS:
-            layer = layer._replace(height=(rows // 2 - 1) * layer.stride + layer.filter_height)
-        elif layer.filters >= 2 * max(_SLICE_FILTERS, chip.array.cols):
-            layer = layer._replace(filters=layer.filters // 2 // chip.array.cols * chip.array.cols)
-        elif width >= 2 * _SLICE_POSITIONS:
-            layer = layer._replace(width=(width // 2 - 1) * layer.stride + layer.filter_width)
-        elif depth < 2 * _SLICE_DEPTH:
-            break
-        elif (taps := layer.filter_height // 2) > 1:
-            layer = layer._replace(filter_height=taps, height=(rows - 1) * layer.stride + taps)
-        elif layer.channels >= 2 * chip.array.rows:
-            layer = layer._replace(
-                channels=layer.channels // 2 // chip.array.rows * chip.array.rows
-            )
-        elif (taps := layer.filter_width // 2) > 1:
-            layer = layer._replace(filter_width=taps, width=(width - 1) * layer.stride + taps)
-        else:
-            break
-    return layer

@@ -142,7 +142,7 @@ class _Work:
         from penhold_sim.measure.topology import Topology
 
         reuse = Reuse(self.exact)
-        topology = Topology(source.model, chip, self.compiling.get("precision"), reuse)
+        topology = Topology(source.model, chip, self.compiling, reuse)
         report = self._run_network(
             topology.network() if reuse.estimated else source, chip, trace, progress
         )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 import msgspec
+import numpy as np
 
 from penhold.compiler.backend.control_flow import Control, Passes, Piece, Run, assemble
 from penhold.compiler.backend.costs import Neighbours, Room
@@ -14,9 +15,9 @@ from penhold.compiler.backend.indexed import group_rows, move_rows
 from penhold.compiler.backend.listing import Access, Anchor, Placed, alone, form_of
 from penhold.compiler.backend.meetings import Step
 from penhold.compiler.backend.options import BackendOptions
-from penhold.compiler.backend.planner import ALIGNMENT, Memory
-from penhold.compiler.backend.sharing import Sharer
-from penhold.compiler.backend.tiler import Tiler
+from penhold.compiler.backend.planner import ALIGNMENT, Home, Memory
+from penhold.compiler.backend.sharing import Share, Sharer
+from penhold.compiler.backend.tiler import Tiler, Tiling
 from penhold.compiler.constants import is_constant
 from penhold.compiler.graph import (
     CpuCall,
@@ -36,6 +37,7 @@ from penhold.spec.calbin import LayerInfo
 from penhold.spec.chip import Chip
 from penhold.spec.commands import Command, CommandTensor
 from penhold.spec.encoding import encode, pieces
+from penhold.spec.formats import Array
 from penhold.spec.isa import (
     READ_ONLY,
     Assign,
@@ -93,6 +95,15 @@ class Generator:
         offsets = accumulate(map(len, parts), initial=len(parts) * len(encode([Part(0, 0)])))
         return b"".join([encode(map(Part, offsets, map(len, parts))), *parts])
 
+    def traffic(self, nodes: Sequence[Node]) -> Array:
+        """The DRAM and SRAM bytes of the kernels outside loops, from their tilings alone."""
+        found = np.zeros(2)
+        for node, beside in zip(nodes, _neighbours(nodes, self._room.dma), strict=True):
+            if isinstance(node, Declared):
+                for share, tiling in self._tiled(node, beside, outermost=True):
+                    found += tiling.traffic(share.kernel, self._in_dram(node))
+        return found
+
     def layer(self, node: Node) -> int:
         return self.layers.setdefault(node.layer, len(self.layers))
 
@@ -126,16 +137,26 @@ class Generator:
             )
         return self._tilers[sharers, outermost]
 
-    def _kernel(self, node: Declared, neighbours: Neighbours, outermost: bool) -> Step:
-        homes = [self._homes[a.view.buffer] if a.role else None for a in node.kernel.arguments]
-        in_dram = [bool(home and home.in_dram) for home in homes]
+    def _homes_of(self, node: Declared) -> list[Home | None]:
+        return [self._homes[a.view.buffer] if a.role else None for a in node.kernel.arguments]
+
+    def _in_dram(self, node: Declared) -> list[bool]:
+        return [bool(home and home.in_dram) for home in self._homes_of(node)]
+
+    def _tiled(
+        self, node: Declared, neighbours: Neighbours, outermost: bool
+    ) -> list[tuple[Share, Tiling]]:
+        in_dram = self._in_dram(node)
         shares = self._sharer.shares(node.kernel, in_dram)
-        count = len(shares)
-        neighbours = Neighbours(*(cycles // count for cycles in neighbours))
-        tiler, step = self._tiler(count, outermost), Step(self.layer(node), [])
-        for share, emitter in zip(shares, self._emitters, strict=False):
+        neighbours = Neighbours(*(cycles // len(shares) for cycles in neighbours))
+        tiler, name = self._tiler(len(shares), outermost), node.layer.name
+        return [(share, tiler.tile(share.kernel, in_dram, neighbours, name)) for share in shares]
+
+    def _kernel(self, node: Declared, neighbours: Neighbours, outermost: bool) -> Step:
+        homes, tiled = self._homes_of(node), self._tiled(node, neighbours, outermost)
+        tiler, step = self._tiler(len(tiled), outermost), Step(self.layer(node), [])
+        for (share, tiling), emitter in zip(tiled, self._emitters, strict=False):
             kernel = share.kernel
-            tiling = tiler.tile(kernel, in_dram, neighbours, node.layer.name)
             self._budget -= tiling.steps(kernel) * (len(kernel.calls) + 1)
             if self._budget < 0:
                 raise InputError(

@@ -54,11 +54,12 @@ class Tensor(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """The candidates in one loop order: their costs, and each argument's slots and staging."""
+    """The candidates in one loop order: their costs, and each argument's slots and transfers."""
 
     cost: Any
     slots: list[Any]
     staged: list[Any]
+    moves: list[Any]
 
 
 class Forecast:
@@ -95,7 +96,7 @@ class Forecast:
         l1_bytes, stage_bytes = self.l1_bytes, 0
         loading = storing = dram = prefetched = 0
         one_tile, instructions = self._calls_of_a_tile, self._call_count
-        plan = Plan(None, [], [])
+        plan = Plan(None, [], [], [])
         for tensor in self.tensors:
             argument, axes = tensor.argument, tensor.geometry.axes
             slots, staged, ways = tensor.slots, False, argument.loaded + argument.stored
@@ -105,6 +106,7 @@ class Forecast:
                 staged = self._stages(tensor, moves, stage_bytes)
             plan.slots.append(slots)
             plan.staged.append(staged)
+            plan.moves.append(moves)
             if not ways:
                 continue
             share, instructions = candidates.share(axes), instructions + ways * moves

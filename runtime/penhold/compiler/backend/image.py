@@ -33,6 +33,7 @@ from penhold.errors import InputError
 from penhold.spec.calbin import Allocation, CardImage, LayerInfo, SubModel, Tensor
 from penhold.spec.calbin.contents import Outline
 from penhold.spec.chip import Chip
+from penhold.spec.formats import Array
 from penhold.spec.isa import Base
 from penhold.support.garbage_collection import collector_paused
 
@@ -47,18 +48,33 @@ def build(graphs: Sequence[Graph], chip: Chip, options: BackendOptions = _DEFAUL
     lowered, outlined = [], []
     for graph in graphs:
         outlined.append(outlines(simple := simplify(graph.nodes)))
-        nodes = suit_array(suit_banks(simple, chip), chip.array)
-        if options.fuse_rows and fuses_attention(chip.array):
-            nodes = fuse_attention(nodes, chip)
-        nodes = fuse(nodes, chip.l1.size, options.fuse_rows)
-        needed = {view.buffer for node in nodes for view in node.reads()}
-        lowered.append(_as_kernels(nodes, chip, needed, panels))
+        lowered.append(_lowered(simple, chip, options, panels))
     shared, constants = plan_shared([node for nodes in lowered for node in nodes], chip, options)
     pairs = zip(graphs, lowered, outlined, strict=True)
     spare = spare_l1_bytes(chip, slot_sram_bytes(chip, shared, ccus), ccus)
     makers = (partial(_sub_model, *each, shared, chip, options) for each in pairs)
     models = [_using_spare_l1(make, spare) for make in makers]
     return CardImage(models=models, constants=constants, sizes=shared.sizes)
+
+
+def traffic(graph: Graph, chip: Chip, options: BackendOptions) -> Array:
+    """About the DRAM and SRAM bytes of a graph without loops, at once however large it is."""
+    panels = Panels(chip.array.cols, options.reorder_constants)
+    nodes = _lowered(simplify(graph.nodes), chip, options, panels)
+    shared, _ = plan_shared(nodes, chip, options)
+    memory = _with_ends(shared, graph)
+    sram_bytes = slot_sram_bytes(chip, shared, options.ccus_on(chip))
+    plan_scratch(memory, nodes, sram_bytes, 0, options)
+    return Generator(chip, options, memory, sram_bytes).traffic(nodes)
+
+
+def _lowered(nodes: list[Node], chip: Chip, options: BackendOptions, panels: Panels) -> list[Node]:
+    nodes = suit_array(suit_banks(nodes, chip), chip.array)
+    if options.fuse_rows and fuses_attention(chip.array):
+        nodes = fuse_attention(nodes, chip)
+    nodes = fuse(nodes, chip.l1.size, options.fuse_rows)
+    needed = {view.buffer for node in nodes for view in node.reads()}
+    return _as_kernels(nodes, chip, needed, panels)
 
 
 def _as_kernels(
@@ -86,6 +102,17 @@ def _using_spare_l1(make: Callable[[int], SubModel], spare_bytes: int) -> SubMod
     return make(0)
 
 
+def _with_ends(shared: Memory, graph: Graph) -> Memory:
+    """A sub-model's own memory, which has its inputs and outputs so far."""
+    memory = Memory()
+    memory.homes.update(shared.homes)
+    memory.sizes = dict.fromkeys((Base.INPUT, Base.OUTPUT, Base.SCRATCH, Base.SRAM_SCRATCH), 0)
+    for base, buffers in ((Base.INPUT, graph.inputs), (Base.OUTPUT, graph.outputs)):
+        for buffer in buffers:
+            memory.append(buffer, base)
+    return memory
+
+
 def _sub_model(
     graph: Graph,
     nodes: list[Node],
@@ -95,13 +122,7 @@ def _sub_model(
     options: BackendOptions,
     l1_bytes: int,
 ) -> SubModel:
-    memory = Memory()
-    memory.homes.update(shared.homes)
-    memory.sizes = dict.fromkeys((Base.INPUT, Base.OUTPUT, Base.SCRATCH, Base.SRAM_SCRATCH), 0)
-    for base, buffers in ((Base.INPUT, graph.inputs), (Base.OUTPUT, graph.outputs)):
-        for buffer in buffers:
-            memory.append(buffer, base)
-    ccus = options.ccus_on(chip)
+    memory, ccus = _with_ends(shared, graph), options.ccus_on(chip)
     sram_bytes = slot_sram_bytes(chip, shared, ccus)
     lives = plan_scratch(memory, nodes, sram_bytes, l1_bytes, options)
     generator = Generator(chip, options, memory, sram_bytes)

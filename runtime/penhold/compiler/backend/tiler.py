@@ -1,16 +1,17 @@
 """The one tiler: picks a kernel's tile sizes, loop order and buffers by predicted cycles."""
 
 from collections.abc import Hashable, Sequence
-from math import prod
+from math import ceil, prod
 from typing import NamedTuple
 
 import numpy as np
 
 from penhold.compiler.backend.candidates import Candidates
 from penhold.compiler.backend.costs import Forecast, Neighbours, Room
-from penhold.compiler.backend.geometry import element
+from penhold.compiler.backend.geometry import element, geometry_of
 from penhold.compiler.kernel import Argument, Kernel
 from penhold.errors import ErrorCode, InputError
+from penhold.spec.formats import Array
 
 
 class Buffers(NamedTuple):
@@ -19,6 +20,7 @@ class Buffers(NamedTuple):
     slots: int
     resident: bool
     staged: bool
+    moves: int  # of a tile between L1 and memory, each way
 
 
 class Tiling(NamedTuple):
@@ -29,6 +31,18 @@ class Tiling(NamedTuple):
     def steps(self, kernel: Kernel) -> int:
         pairs = zip(kernel.axes, self.sizes, strict=True)
         return prod(-(-axis.extent // size) for axis, size in pairs)
+
+    def traffic(self, kernel: Kernel, in_dram: Sequence[bool]) -> Array:
+        """About how many bytes it moves to or from the DRAM, and the SRAM."""
+        found = np.zeros(2)
+        for argument, kept, far in zip(kernel.arguments, self.buffers, in_dram, strict=True):
+            geometry = geometry_of(argument, kept.resident)
+            tiles = [kernel.axes[axis].extent / self.sizes[axis] for axis in geometry.axes]
+            once = geometry.size_bytes(self.sizes) * prod(tiles)
+            passes = (argument.loaded + argument.stored) * kept.moves / prod(map(ceil, tiles))
+            ways = (1, 1 + passes) if kept.staged else (passes, 0) if far else (0, passes)
+            found += np.multiply(once, ways)
+        return found
 
 
 class Tiler:
@@ -67,8 +81,8 @@ class Tiler:
         which, best = divmod(int(costs.argmin()), len(fits))
         order, plan = candidates.orders[which], plans[which]
         buffers = [
-            Buffers(element(slots, best), tensor.resident, bool(element(staged, best)))
-            for tensor, slots, staged in zip(forecast.tensors, plan.slots, plan.staged, strict=True)
+            Buffers(element(slots, best), t.resident, bool(element(staged, best)), element(n, best))
+            for t, slots, staged, n in zip(forecast.tensors, *plan[1:], strict=True)
         ]
         inner = [axis for axis in range(len(kernel.axes)) if axis not in order]
         sizes = tuple([element(each, best) for each in candidates.brief])

@@ -1,0 +1,73 @@
+"""A part of a long layer that the compiler treats as it does the whole."""
+
+from collections.abc import Iterator
+from functools import cache
+
+from penhold.compiler.backend import BackendOptions, traffic
+from penhold.compiler.frontends.topology import topology_graph
+from penhold.compiler.frontends.topology_file import Convolution
+from penhold.spec.chip import Chip
+from penhold.spec.formats import Array, PrimitiveType
+
+_TILES = 1000
+_POSITIONS = 2048  # enough to reuse the weights as the whole layer does
+_FILTERS = 512  # and the IFMAP
+_DEPTH = 1 << 15  # beside which the OFMAP's traffic is nothing
+_ALIKE = 0.03
+_MOST_GROWTH = 16  # of a slice that is kept large to stay like its layer
+
+
+def tiles(layer: Convolution, chip: Chip) -> float:
+    """A guess, from cubic tiles whose three operands fill L1 twice."""
+    tile_bytes = chip.l1.size / 6
+    return float(max(layer.macs / tile_bytes**1.5, layer.elements / tile_bytes))
+
+
+def slice_of(
+    layer: Convolution, chip: Chip, type: PrimitiveType, options: BackendOptions
+) -> Convolution:
+    """Halve it while plenty of tiles are left, and a MAC moves as many bytes as in the whole.
+
+    Half the filters may fit a memory that all of them miss, so the tiler is asked each time.
+    """
+
+    @cache
+    def bytes_a_mac(part: Convolution) -> Array:
+        return traffic(topology_graph([part], type, [part]), chip, options) / part.macs
+
+    def unlikeness(part: Convolution) -> float:
+        whole = bytes_a_mac(layer)
+        dram, sram = abs(bytes_a_mac(part) - whole)
+        return float(max(dram / whole[0], sram / whole.sum()))
+
+    plenty = _TILES * max(chip.ccu.count, 2)  # as the CCUs may share them
+    part = layer
+    while tiles(part, chip) >= plenty and (halves := list(_halves(part, chip))):
+        if alike := next((half for half in halves if unlikeness(half) <= _ALIKE), None):
+            part = alike
+        elif tiles(part, chip) > _MOST_GROWTH * plenty:
+            part = min(halves, key=unlikeness)
+        else:
+            break
+    return part
+
+
+def _halves(layer: Convolution, chip: Chip) -> Iterator[Convolution]:
+    """By the batch, rows, filters, columns and depth."""
+    (rows, width), depth = layer.output_shape, layer.filters_size // layer.filters
+    if layer.batch > 1 and layer.batch * rows * width >= 2 * _POSITIONS:
+        yield layer._replace(batch=layer.batch // 2)
+    if rows > 1 and rows * width >= 2 * _POSITIONS:
+        yield layer._replace(height=(rows // 2 - 1) * layer.stride + layer.filter_height)
+    if layer.filters >= 2 * max(_FILTERS, chip.array.cols):
+        yield layer._replace(filters=layer.filters // 2 // chip.array.cols * chip.array.cols)
+    if width >= 2 * _POSITIONS:
+        yield layer._replace(width=(width // 2 - 1) * layer.stride + layer.filter_width)
+    if depth < 2 * _DEPTH:
+        return
+    if (taps := layer.filter_height // 2) > 1:
+        yield layer._replace(filter_height=taps, height=(rows - 1) * layer.stride + taps)
+    if layer.channels >= 2 * chip.array.rows:
+        yield layer._replace(channels=layer.channels // 2 // chip.array.rows * chip.array.rows)
+    if (taps := layer.filter_width // 2) > 1:
+        yield layer._replace(filter_width=taps, width=(width - 1) * layer.stride + taps)
