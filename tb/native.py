@@ -8,6 +8,7 @@ from pathlib import Path
 import penhold
 from penhold.errors import DeviceError, ProgramError
 from penhold_sim.cosim.build import Rtl, shared_library
+from tb.commands import Commands
 from tb.counters import count_tiles, counting_chip
 from tb.settings import REPLAY_FILE, Report, Settings
 from tb.simulator import Run, fresh_folder
@@ -16,6 +17,14 @@ from tb.soak import Soak
 
 def _soak(rtl: Rtl, settings: Settings, folder: Path, report: Report) -> None:
     Soak(shared_library(rtl, settings.chip.array), settings, folder, report).run()
+
+
+def _corners(rtl: Rtl, settings: Settings, folder: Path, report: Report) -> None:
+    Soak(shared_library(rtl, settings.chip.array), settings, folder, report).corners()
+
+
+def _commands(rtl: Rtl, settings: Settings, folder: Path, report: Report) -> None:
+    Commands(shared_library(rtl, settings.chip.array), settings, folder, report).run()
 
 
 def _counters(rtl: Rtl, settings: Settings, folder: Path, report: Report) -> None:
@@ -41,6 +50,8 @@ def _network(rtl: Rtl, settings: Settings, folder: Path, report: Report) -> None
 
 NATIVE_TESTS: dict[str, Callable[[Rtl, Settings, Path, Report], None]] = {
     "soak": _soak,
+    "corners": _corners,
+    "commands": _commands,
     "counters": _counters,
     "network": _network,
 }

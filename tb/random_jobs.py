@@ -76,11 +76,11 @@ def cut_along_k(whole: MatrixJob, step: int) -> list[MatrixJob]:
 def random_product(random: Generator, pair: Pair, shape: Shape) -> MatrixJob:
     """Operands of any size and spread, with channel values that mostly bring the sums in range."""
     m, k, n = shape
-    centre, spread = _pick(random, 0, 0, 0, -66, 61), _pick(random, 1, 4, 12, 130)
-    corners = _pick(random, 0, 0, 0.3 / k)
+    centre, spread = pick(random, 0, 0, 0, -66, 61), pick(random, 1, 4, 12, 130)
+    corners = pick(random, 0, 0, 0.3 / k)
     activations = _operands(random, pair[0], (m, k), centre, spread, corners)
     weights = _operands(random, pair[1], (k, n), centre, spread, corners)
-    block_size = _pick(random, 1, 2, 3, 8, 32)
+    block_size = pick(random, 1, 2, 3, 8, 32)
     scales = zero_points = None
     if pair[0].is_float and random.random() < 0.4:
         grid = -(-k // block_size), n
@@ -88,7 +88,7 @@ def random_product(random: Generator, pair: Pair, shape: Shape) -> MatrixJob:
         if pair[1] in INTEGER_OPERANDS and random.random() < 0.6:
             zero_points = _operands(random, pair[1], grid, 0, 0, 0)
 
-    result_type = _pick(random, *sorted(RESULT_TYPES))
+    result_type = pick(random, *sorted(RESULT_TYPES))
     with np.errstate(all="ignore"):
         scaled = weights if scales is None else dequantise(weights, scales, zero_points, block_size)
     typical = _typical_exponents(activations, scaled)
@@ -96,18 +96,18 @@ def random_product(random: Generator, pair: Pair, shape: Shape) -> MatrixJob:
         layout = FLOAT_LAYOUTS[result_type]
         target = random.uniform(-layout.bias - layout.fraction_bits, layout.bias + 2, n)
     else:
-        target = random.uniform(-1, result_type.bits + _pick(random, 0, 0, 20), n)
+        target = random.uniform(-1, result_type.bits + pick(random, 0, 0, 20), n)
     if pair[0].is_float:
-        bias = _floats(random, typical + random.uniform(-30, 2, n), corners * k / 3)
+        bias = floats(random, typical + random.uniform(-30, 2, n), corners * k / 3)
     else:
-        bias = _patterns(random, (n,), 32).view(np.int32) >> _pick(random, 0, 16, 24)
+        bias = patterns(random, (n,), 32).view(np.int32) >> pick(random, 0, 16, 24)
     channels = {
         "bias": bias,
-        "scale": _floats(random, target - typical, corners * k / 3),
+        "scale": floats(random, target - typical, corners * k / 3),
         "zero_point": random.integers(-(2**31), 2**31, n, np.int32) >> 32 - result_type.bits,
     }
-    drawn = np.sort(_floats(random, random.choice(target, 2), 0)).tolist()
-    low, high = _pick(random, (-inf, inf), (-inf, inf), (-inf, inf), (0, inf), (0, 6), drawn)
+    drawn = np.sort(floats(random, random.choice(target, 2), 0)).tolist()
+    low, high = pick(random, (-inf, inf), (-inf, inf), (-inf, inf), (0, inf), (0, 6), drawn)
     return MatrixJob(
         activations=activations,
         weights=weights,
@@ -119,7 +119,7 @@ def random_product(random: Generator, pair: Pair, shape: Shape) -> MatrixJob:
         block_size=block_size,
         low=float(low),
         high=float(high),
-        rounding=_pick(random, *Rounding),
+        rounding=pick(random, *Rounding),
         saturate=bool(random.integers(2)),
         **{name: each for name, each in channels.items() if random.random() < 0.8},
     )
@@ -128,7 +128,7 @@ def random_product(random: Generator, pair: Pair, shape: Shape) -> MatrixJob:
 def plain_job(random: Generator, shape: Shape, pair: Pair = (_P.S8, _P.S8)) -> MatrixJob:
     """No special value, and a wrapping S32 result that keeps the low bits of each sum in view."""
     m, k, n = shape
-    centre = _pick(random, 0, -40, 40, -9, 9)
+    centre = pick(random, 0, -40, 40, -9, 9)
     activations = _operands(random, pair[0], (m, k), centre, 3, 0, zeros=0)
     weights = _operands(random, pair[1], (k, n), centre, 3, 0, zeros=0)
     job = MatrixJob(
@@ -147,28 +147,7 @@ def plain_job(random: Generator, shape: Shape, pair: Pair = (_P.S8, _P.S8)) -> M
     return job
 
 
-def hard_roundings(random: Generator, n: int, pair: Pair = (_P.S8, _P.S8)) -> MatrixJob:
-    """Full-length products whose dropped bits are within one bit of nothing, or of a half.
-
-    Each sum is the wanted tail over the scale's significand, modulo the unit of the last place.
-    """
-    result_type = _pick(random, _P.S32, _P.F32)
-    biases, scales = [], []
-    for _ in range(n):
-        dropped = int(random.integers(30, 32) if result_type.is_float else random.integers(1, 32))
-        significand, unit = int(random.integers(2**23, 2**24)) | 1, 1 << dropped
-        nudge = _pick(random, 1, -1) << int(random.integers(dropped))
-        tail = _pick(random, 0, unit // 2) + _pick(random, 0, nudge, nudge, nudge)
-        high = int(random.integers(2**30, 2**31)) >> dropped << dropped
-        biases.append(_pick(random, 1, -1) * (high + tail * pow(significand, -1, unit) % unit))
-        scales.append(significand / unit)
-    job = plain_job(random, (1, 1, n), pair)
-    job.activations[:] = 0
-    job.bias, job.scale = np.array(biases, np.int32), np.array(scales, np.float32)
-    return replace(job, result_type=result_type, rounding=_pick(random, *Rounding))
-
-
-def _pick(random: Generator, *choices: _Choice) -> _Choice:
+def pick(random: Generator, *choices: _Choice) -> _Choice:
     return choices[random.integers(len(choices))]
 
 
@@ -190,19 +169,20 @@ def _operands(
 ) -> Array:
     if kind is _P.BF16:
         exponents = centre + random.uniform(-spread, spread, shape)
-        values = _floats(random, exponents, corners, 7).astype(kind.dtype)
+        values = floats(random, exponents, corners, 7).astype(kind.dtype)
     else:
         values = random.integers(0, 1 << kind.bits, shape, np.uint8).view(kind.dtype)
         values[~np.isfinite(widen(values)) & (random.random(shape) >= 30 * corners)] = 0
-    if zeros := _pick(random, 0, 0.5, 0.9) if zeros is None else zeros:
-        values[random.random(shape) < zeros] = 0
+    if zeros := pick(random, 0, 0.5, 0.9) if zeros is None else zeros:
+        chosen = random.random(shape) < zeros
+        values[chosen] = random.choice([0.0, -0.0], chosen.sum())
     return values
 
 
 def _scales(
     random: Generator, shape: tuple[int, int], centre: int, spread: int, corners: float
 ) -> Array:
-    kind = _pick(random, *sorted(SCALE_TYPES))
+    kind = pick(random, *sorted(SCALE_TYPES))
     exponents = centre * (kind is not _P.F16) + random.uniform(-spread, spread, shape)
     if kind is _P.E8M0:
         fields = np.where(random.random(shape) < corners, 255, (exponents + 127).clip(0, 254))
@@ -210,13 +190,13 @@ def _scales(
     with np.errstate(over="ignore"):
         within = exponents.clip(-26, 15.9) if kind is _P.F16 else exponents
         bits = {_P.BF16: 7, _P.F16: 10, _P.F32: 23}[kind]
-        return _floats(random, within, corners, bits).astype(kind.dtype)
+        return floats(random, within, corners, bits).astype(kind.dtype)
 
 
-def _floats(random: Generator, exponents: Array, corners: float, bits: int = 23) -> Array:
+def floats(random: Generator, exponents: Array, corners: float, bits: int = 23) -> Array:
     """With this many fraction bits."""
     shape = exponents.shape
-    significands = 1 + _patterns(random, shape, bits) / 2**bits
+    significands = 1 + patterns(random, shape, bits) / 2**bits
     significands *= 1 - 2 * random.integers(0, 2, shape)
     values = np.ldexp(significands, np.floor(exponents).clip(-149, 127).astype(int))
     if corners:
@@ -224,7 +204,7 @@ def _floats(random: Generator, exponents: Array, corners: float, bits: int = 23)
     return values.astype(np.float32)
 
 
-def _patterns(random: Generator, shape: tuple[int, ...], bits: int) -> Array:
+def patterns(random: Generator, shape: tuple[int, ...], bits: int) -> Array:
     """Noise, nothing, a bit or two, or a run of ones: the last three make ties and long carries."""
     one, other = 1 << random.integers(0, bits + 1, (2, *shape))
     noise = random.integers(0, 1 << bits, shape)

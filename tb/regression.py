@@ -24,7 +24,14 @@ from tb.settings import REPLAY_FILE, ROOT, Settings
 from tb.simulator import WAVES_FILE, Run, build, run_test
 
 WORKERS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-_FIRST_TARGETS_ONLY = {"system": 1, "network": 1, "counters": 1, "soak": 2}
+_FIRST_TARGETS_ONLY = {
+    "system": 1,
+    "network": 1,
+    "counters": 1,
+    "soak": 2,
+    "corners": 2,
+    "commands": 2,
+}
 
 
 @dataclass(frozen=True)

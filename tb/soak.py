@@ -6,6 +6,7 @@ size, or a meeting of stalls and a reset.
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import cycle, islice, product
 from pathlib import Path
 
@@ -15,20 +16,21 @@ from penhold.errors import Fault, ProgramError
 from penhold.spec.chip.array import MacArray
 from penhold.spec.formats import Array, PrimitiveType, integer_range
 from penhold.spec.matrix import INTEGER_OPERANDS, MatrixJob, matrix_cycles
-from penhold_sim.card.matrix.model import Outcome
 from penhold_sim.cosim.beats import job_beats
 from penhold_sim.cosim.lockstep import LockstepUnit
 from penhold_sim.cosim.rtl_unit import RtlMatrixUnit
+from tb import corner_jobs
 from tb.declaration import flight_cycles, pair_names
 from tb.random_jobs import (
     Pair,
     as_declared,
     cut_along_k,
-    hard_roundings,
+    pick,
     plain_job,
     random_jobs,
 )
 from tb.settings import REPLAY_FILE, Report, Settings
+from tb.stalled_unit import StalledUnit
 
 _P = PrimitiveType
 _STREAMS = 4  # wgt, act, chn and res
@@ -37,17 +39,6 @@ _NO_STALLS = np.zeros(0, np.uint8)
 _WHOLE_MACS = 32 * 32  # a larger array does a share of the work
 _MOST_SWEPT = 1024
 _WRAPPING_K = 140_000
-
-
-class StalledUnit(RtlMatrixUnit):
-    """Shows a job's stated cycles where others are allowed: under stalls, or when unchecked."""
-
-    check_cycles = True
-
-    def compute(self, job: MatrixJob) -> Outcome:
-        outcome, due = super().compute(job), matrix_cycles(self.array, *job.shape)
-        is_excused = not self.check_cycles or (len(self.stalls) and outcome.cycles > due)
-        return outcome._replace(cycles=due) if is_excused else outcome
 
 
 class Soak:
@@ -68,9 +59,8 @@ class Soak:
     def run(self) -> None:
         """A difference raises the lockstep backend's error."""
         self.values(self._share(4000), most_rows=6, most_tiles=3)
-        for _ in range(60 * (self.array.output_stage and not self._plain[0].is_float)):
-            self._do([hard_roundings(self.random, 256, self._plain)], "hard roundings")
         self.stalls()
+        self.stalls_amid_sums()
         self.resets()
         self.power_ups()
         self.every_format_in_every_row()
@@ -78,13 +68,32 @@ class Soak:
         if self.array.dataflow != "penhold":
             self.long_sums()
 
+    def corners(self) -> None:
+        array, random = self.array, self.random
+        m, n = min(16, array.accumulator_rows), 8 * array.cols
+        for _ in range(100 * (array.output_stage and not self._plain[0].is_float)):
+            self._do([corner_jobs.hard_roundings(random, 256, self._plain)], "hard roundings")
+            self._do([corner_jobs.hard_totals(random, min(2, m), 256, self._plain)], "hard totals")
+            self._do([corner_jobs.extreme_integers(random, 256, self._plain)], "extreme integers")
+        if (_P.BF16, _P.BF16) not in self._pairs:
+            return
+        for job in corner_jobs.exponent_grids(random, array):
+            step = array.accumulator_rows
+            parts = (job.activations[top : top + step] for top in range(0, job.shape[0], step))
+            self._do([replace(job, activations=part) for part in parts], "every two exponents")
+        for _ in range(self._share(300)):
+            self._do([corner_jobs.hard_sums(random, array, m, n)], "hard sums")
+            self._do([corner_jobs.extreme_operands(random, array, m, n)], "extreme operands")
+
     def values(self, count: int, most_rows: int, most_tiles: int) -> None:
         """Half are BF16, which has the most ways to go wrong."""
         both = (each for pair in self._pairs for each in (pair, (_P.BF16, _P.BF16)))
         pairs = cycle(each for each in both if each in self._pairs)
         for number, pair in enumerate(islice(pairs, count)):
             jobs = random_jobs(self.random, self.array, pair, most_rows, most_tiles)
+            self._rtl.noise = self.random if number % 5 < 2 else None
             self._do(jobs, "values", stalled=number % 3 == 0)
+        self._rtl.noise = None
 
     def stalls(self) -> None:
         """Where there are block scales, a job in three has one for each weight."""
@@ -95,6 +104,18 @@ class Soak:
             if pair[0].is_float and self.array.formats("scales"):
                 job.block_scales = random.uniform(1, 2, job.weights.shape).astype(np.float32)
             self._do([job], "stalls", stalled=True)
+
+    def stalls_amid_sums(self) -> None:
+        """Unfinished sums lie in other rows for each tile along N, and stalls vary the distance
+        between two adds to one."""
+        array, random = self.array, self.random
+        for _ in range(self._share(500)):
+            m = int(random.integers(1, min(8, array.accumulator_rows) + 1))
+            n_tiles = min(pick(random, 1, 2, 3, 5), array.accumulator_rows // m)
+            step = array.rows * pick(random, 2, 3)
+            pair = pick(random, self._plain, self._any_pair())
+            job = plain_job(random, (m, 2 * step, n_tiles * array.cols), pair)
+            self._do(cut_along_k(job, step), "stalls amid sums", stalled=True)
 
     def resets(self) -> None:
         """A command is reset at its limit, with its streams still on offer. Then each stream of a

@@ -80,7 +80,7 @@ class Reference:
 
     def predict(self, operation: Operation) -> Prediction:
         command, array = operation.command, self._array
-        if refusals := self._refusals(command):
+        if refusals := self.refusals(command):
             return Prediction(refusals)
         self._held = None if command.finish else _sums_of(command)
         k = extent(command.k_tiles, command.k_last, array.rows)
@@ -100,7 +100,7 @@ class Reference:
                     self._finish(operation, prediction, n_tile)
         return prediction
 
-    def _refusals(self, command: Command) -> list[str]:
+    def refusals(self, command: Command) -> list[str]:
         act, wgt, res = map(TYPE_NAMES.get, (command.act_type, command.wgt_type, command.res_type))
         rows_needed = command.m * (1 if command.start and command.finish else command.n_tiles)
         faults = {

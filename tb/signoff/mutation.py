@@ -24,7 +24,8 @@ from tb.simulator import build, run_test
 MUTATION_SEED = 1  # fixed, as each survivor needs a written explanation
 _SMALL = "8x8"
 _LARGE_EVERY = 5  # one mutant in this many meets the large array first
-_FIRST_TESTS = ("soak", "illegal_commands", "counters", "stalls", "resets")  # they kill most
+# These kill most.
+_FIRST_TESTS = ("commands", "corners", "soak", "illegal_commands", "counters", "stalls", "resets")
 _NEVER_ALONE = ("smoke", "system", "network")  # they kill nothing that the others do not
 
 

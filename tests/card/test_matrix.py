@@ -11,6 +11,7 @@ from penhold.spec.formats import PrimitiveType as P
 from penhold.spec.matrix import OPERAND_PAIRS, matrix_cycles
 from penhold_sim.card.matrix.model import ModelMatrixUnit
 from penhold_sim.cosim.beats import codes, job_result
+from tb import corner_jobs
 from tb.env.items import split
 from tb.env.job_sequences import job_operation
 from tb.env.predictor import Reference
@@ -26,19 +27,39 @@ ARRAYS = [
 ]
 
 
+def assert_agree(model, reference, job):
+    array = model.array
+    result, invalid, _ = model.compute(job)
+    due = reference.predict(job_operation(array, job)).results
+    if job.finish:
+        lanes = np.array([split(beat.data, 32, array.cols) for beat in due])
+        flags = job_result(job, np.array([split(beat.invalid, 1, array.cols) for beat in due]))
+        np.testing.assert_array_equal(codes(result), job_result(job, lanes), str(job))
+        np.testing.assert_array_equal(0 if invalid is None else invalid, flags)
+
+
 @pytest.mark.parametrize("array", ARRAYS, ids=lambda array: f"{array.rows}x{array.cols}")
 def test_the_model_equals_the_oracle(array):
     random = np.random.default_rng(array.rows)
     model, reference = ModelMatrixUnit(array), Reference(array)
     for pair in [*sorted(OPERAND_PAIRS)] * 3 + [(P.BF16, P.BF16)] * 120:
         for job in random_jobs(random, array, pair, most_rows=3, most_tiles=4):
-            result, invalid, _ = model.compute(job)
-            due = reference.predict(job_operation(array, job)).results
-            if job.finish:
-                lanes = np.array([split(beat.data, 32, array.cols) for beat in due])
-                flags = job_result(job, np.array([split(b.invalid, 1, array.cols) for b in due]))
-                np.testing.assert_array_equal(codes(result), job_result(job, lanes), str(job))
-                np.testing.assert_array_equal(0 if invalid is None else invalid, flags)
+            assert_agree(model, reference, job)
+
+
+def test_the_model_equals_the_oracle_in_the_corners():
+    array, random = ARRAYS[0], np.random.default_rng(0)
+    model, reference = ModelMatrixUnit(array), Reference(array)
+    for job in corner_jobs.exponent_grids(random, array):
+        if job.block_scales is None:
+            rows = [0, -1, random.integers(len(job.activations))]
+            assert_agree(model, reference, replace(job, activations=job.activations[rows]))
+    for _ in range(30):
+        assert_agree(model, reference, corner_jobs.hard_sums(random, array, 2, 64))
+        assert_agree(model, reference, corner_jobs.extreme_operands(random, array, 4, 32))
+        assert_agree(model, reference, corner_jobs.hard_totals(random, 2, 64, (P.S8, P.S8)))
+        assert_agree(model, reference, corner_jobs.extreme_integers(random, 64, (P.S8, P.S8)))
+        assert_agree(model, reference, corner_jobs.hard_roundings(random, 64))
 
 
 def test_long_integer_sums_are_exact_and_wrap():

@@ -38,7 +38,7 @@ def test_the_plan_and_the_bins_follow_the_declaration():
     assert declared_bins(EDGE) == BINS
     assert {need for needs in plan.needs.values() for need in needs} <= abilities(EDGE)
     left_out = {test for test in plan.tests if plan.lack(test, array)}
-    assert left_out == {"block_scales", "roundings", "clamps", "float_sums", "counters"}
+    assert left_out == {"block_scales", "roundings", "clamps", "float_sums", "counters", "commands"}
     bins = declared_bins(array)
     assert bins["operand_pair"] == ["S8 S8", "U8 S8"]
     assert (bins["sum_to_result"], bins["clamp"], bins["block_scale"]) == (["S32 S32"], [], [])

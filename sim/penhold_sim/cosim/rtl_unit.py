@@ -13,6 +13,8 @@ from penhold.spec.matrix import MatrixJob
 from penhold_sim.card.matrix.model import Outcome, Unit
 from penhold_sim.cosim.beats import Beats, Command, beats_due, job_beats, job_result, typed_result
 
+REFUSED = -1  # in place of a command's cycles
+STREAMS_SHAPE = 7, 5  # shim.cpp's streams, and the fields of each
 _PATIENCE_CYCLES = 1 << 16  # with no beat moved, the unit has hung
 _NO_LIMIT = 1 << 62
 
@@ -52,9 +54,7 @@ class RtlMatrixUnit(Unit):
             ],
             np.int64,
         )
-        fields = np.array(command, np.uint32)
-        limits = limit_cycles, _PATIENCE_CYCLES + len(self.stalls)
-        cycles = self._run(self._handle, fields.ctypes.data, streams.ctypes.data, *limits)
+        cycles = self._drive(command, streams, limit_cycles)
         if cycles <= 0:
             cause = self._failure(cycles, command, streams[:4, 3:].tolist())
             raise ProgramError(Fault.MISMATCH, f"{place}: the RTL {cause}")
@@ -67,7 +67,15 @@ class RtlMatrixUnit(Unit):
         return results, invalid, cycles
 
     def timed(self, job: MatrixJob, place: str) -> int:
-        return self.clock(job_beats(self.array, job), _NO_LIMIT, place)[2]
+        return self.clock(self._beats(job), _NO_LIMIT, place)[2]
+
+    def _beats(self, job: MatrixJob) -> Beats:
+        return job_beats(self.array, job)
+
+    def _drive(self, command: Command, streams: Array, limit_cycles: int) -> int:
+        fields = np.array(command, np.uint32)
+        limits = limit_cycles, _PATIENCE_CYCLES + len(self.stalls)
+        return int(self._run(self._handle, fields.ctypes.data, streams.ctypes.data, *limits))
 
     def _failure(self, code: int, command: Command, counts: list[list[int]]) -> str:
         if code == -2:
@@ -87,7 +95,7 @@ class RtlMatrixUnit(Unit):
         )
 
     def compute(self, job: MatrixJob) -> Outcome:
-        results, invalid, cycles = self.clock(job_beats(self.array, job), _NO_LIMIT, job.place)
+        results, invalid, cycles = self.clock(self._beats(job), _NO_LIMIT, job.place)
         if not job.finish:
             return Outcome(None, None, cycles)
         flags = None
