@@ -8,7 +8,7 @@ from numpy.random import Generator
 from penhold.errors import Fault, ProgramError
 from penhold.spec.chip.array import MacArray
 from penhold.spec.formats import PrimitiveType
-from penhold.spec.matrix import COUNT_BITS, OPERAND_PAIRS
+from penhold.spec.matrix import COUNT_BITS, OPERAND_PAIRS, MatrixJob
 from penhold_sim.cosim.beats import Command, job_beats
 from penhold_sim.cosim.lockstep import LockstepUnit
 from tb.env.items import Operation
@@ -17,9 +17,10 @@ from tb.random_jobs import cut_along_k, pick, plain_job
 from tb.settings import REPLAY_FILE, Report, Settings
 from tb.stalled_unit import StalledUnit
 
-_ROUNDS = 150
-_TRIES = 100  # in each half of a round
-_FIELD_BITS = {
+_ROUNDS = 200
+_TRIES = 60
+_MOST_TILES = 300  # along N
+FIELD_BITS = {
     **dict.fromkeys(("m", "k_tiles", "n_tiles"), COUNT_BITS),
     **dict.fromkeys(("k_last", "n_last"), 11),
     **dict.fromkeys(("act_type", "wgt_type", "scale_type", "res_type"), 5),
@@ -45,29 +46,40 @@ class Commands:
             self._after_resets(self._amid_sums())
 
     def _amid_sums(self) -> Command:
-        """Refused commands come between the two halves of a product. Returns the second half's."""
+        """Refused commands come after each part of a product, or of one that cuts another short.
+        Returns the last part's."""
+        random, seen = self._random, []
+        for _ in range(pick(random, 1, 2, 3)):
+            jobs = self._product()
+            for job in jobs[: pick(random, 1, len(jobs), len(jobs))]:
+                job.layer = "after refused commands"
+                self._unit.compute(job)
+                seen.append(job_beats(self._array, job).command)
+                self._reference.predict(Operation(seen[-1]))
+                for _ in range(_TRIES):
+                    like = pick(random, seen[-1], *seen)
+                    flags = {"start": pick(random, 0, 0, 1), "finish": pick(random, 0, 1)}
+                    command = _changed(random, self._array, like._replace(**flags))
+                    if self._reference.refusals(command):
+                        self._offer(command, REFUSAL_CYCLES, "between products")
+        self._rtl.refuses(seen[-1]._replace(start=1), REFUSAL_CYCLES)  # which ends in a reset
+        self._reference.reset()
+        return seen[-1]
+
+    def _product(self) -> list[MatrixJob]:
         array, random = self._array, self._random
         m = _any_up_to(random, array.accumulator_rows)
-        n = _any_up_to(random, array.accumulator_rows // m * array.cols)
+        n = _any_up_to(random, min(array.accumulator_rows // m, _MOST_TILES) * array.cols)
         pair = pick(random, (PrimitiveType.S8,) * 2, pick(random, *sorted(OPERAND_PAIRS)))
-        jobs = cut_along_k(plain_job(random, (m, array.rows + 1, n), pair), array.rows)
-        first, last = (job_beats(array, job).command for job in jobs)
-        self._unit.compute(jobs[0])
-        self._reference.predict(Operation(first))
-        for _ in range(_TRIES):
-            command = _changed(random, array, pick(random, first, last, last))
-            if self._reference.refusals(command):
-                self._offer(command, REFUSAL_CYCLES, "amid unfinished sums")
-        jobs[1].layer = "after refused commands"
-        self._unit.compute(jobs[1])
-        self._reference.predict(Operation(last))
-        return last
+        k = array.rows * pick(random, 0, 1, 2) + 1
+        return cut_along_k(plain_job(random, (m, k, n), pair), array.rows)
 
     def _after_resets(self, legal: Command) -> None:
         """Each command that is not refused is reset, after which nothing may continue its sums."""
         random = self._random
-        for _ in range(_TRIES):
-            command = _changed(random, self._array, legal._replace(start=1, finish=0))
+        for _ in range(2 * _TRIES):
+            like = legal._replace(start=1, finish=pick(random, 0, 0, 1))
+            command = _changed(random, self._array, like)
             cycles = pick(random, 0, 1, 2, 3, 3, 3, 3, 4, 5)
             self._offer(command, cycles, "on an idle unit")
             self._offer(command._replace(start=0), REFUSAL_CYCLES, f"after cycle {cycles} of it")
@@ -86,16 +98,19 @@ def _any_up_to(random: Generator, most: int) -> int:
 
 
 def _changed(random: Generator, array: MacArray, command: Command) -> Command:
-    """One or two fields differ, or else the sums need about all the rows, or a few times that."""
+    """Up to two fields differ. Or else its sums take as many rows as before in another shape, or
+    about all that there are, or a few times that."""
     if random.random() < 0.4:
-        m = _any_up_to(random, array.accumulator_rows)
-        rows = array.accumulator_rows * pick(random, 1, random.uniform(0.5, 9))
-        sides = m, max(int(rows) // m + pick(random, 0, 1), 1)
+        own, every = command.m * command.n_tiles, array.accumulator_rows
+        rows = pick(random, own, every, int(every * random.uniform(0.5, 9)))
+        m = _any_up_to(random, min(rows, every) or 1)
+        sides = m, max(rows // m + pick(random, 0, 1), 1)
         m, n_tiles = pick(random, sides, sides[::-1])
         return command._replace(m=m, n_tiles=n_tiles)
-    for _ in range(pick(random, 1, 1, 2)):
-        name, bits = pick(random, *_FIELD_BITS.items())
-        flipped = getattr(command, name) ^ 1 << int(random.integers(bits))
-        value = pick(random, flipped, flipped, 0, _any_up_to(random, 2**bits - 1))
+    for _ in range(pick(random, 0, 1, 1, 1, 2)):
+        name, bits = pick(random, *FIELD_BITS.items())
+        bit = 1 << int(random.integers(bits))
+        flipped = getattr(command, name) ^ bit
+        value = pick(random, flipped, flipped, 0, bit, _any_up_to(random, 2**bits - 1))
         command = command._replace(**{name: value})
     return command

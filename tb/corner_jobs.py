@@ -8,9 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
+from penhold.spec.casts import widen
 from penhold.spec.chip.array import MacArray
-from penhold.spec.formats import Array, PrimitiveType, Rounding, integer_range
-from penhold.spec.matrix import RESULT_TYPES, MatrixJob
+from penhold.spec.formats import FLOAT_LAYOUTS, Array, PrimitiveType, Rounding, integer_range
+from penhold.spec.matrix import (
+    INTEGER_OPERANDS,
+    OPERAND_PAIRS,
+    RESULT_TYPES,
+    SCALE_TYPES,
+    MatrixJob,
+)
 from tb.random_jobs import Pair, floats, patterns, pick, plain_job
 
 _P = PrimitiveType
@@ -30,7 +37,9 @@ def exponent_grids(random: Generator, array: MacArray) -> Iterator[MatrixJob]:
         for result_type in sorted(RESULT_TYPES):
             job = _sums(random, {0: (x, ones)})
             yield replace(job, scale=wide, result_type=result_type)
-        yield replace(_sums(random, {0: (x, ones)}), bias=wide)
+        for name, factor in ("bias", 1), ("bias", 2.0**-26), ("scale", 2.0**-26):
+            channels: dict[str, Any] = {name: wide}
+            yield replace(_sums(random, {0: (x, ones * factor)}), **channels)
         yield _sums(random, {int(random.integers(array.rows)): (x, y)})
         for tiles in 1, 1, 2:
             one, other = random.permutation(max(2, tiles * array.rows))[:2].tolist()
@@ -48,30 +57,62 @@ def exponent_grids(random: Generator, array: MacArray) -> Iterator[MatrixJob]:
         )
 
 
+def window_edges(random: Generator, array: MacArray) -> Iterator[MatrixJob]:
+    """Each code's exponent shows only in where products are cut. So two of its products cancel,
+    and a third lies across the window's edge."""
+    gaps = np.arange(-10, 3) + array.alignment_window
+    others = np.stack([np.ones(len(gaps)), -np.ones(len(gaps)), 255 / 128 * 2.0**-gaps])
+    others *= 2.0**40  # so that a subnormal's products are none
+    k = max(array.rows, 3)
+    for pair in sorted(pair for pair in OPERAND_PAIRS if _P.BF16 in pair):
+        for side, kind in enumerate(pair):
+            if pair[1 - side] is not _P.BF16:
+                continue
+            codes = np.arange(2 ** min(kind.bits, 8), dtype=f"u{kind.dtype.itemsize}")
+            places = random.permutation(k)[:3]
+            own, other = np.zeros((k, len(codes)), codes.dtype), np.zeros((k, len(gaps)), _BF16)
+            own[places], other[places] = codes, others
+            operands = (own.view(kind.dtype), other)[:: 1 - 2 * side]
+            job = _job(random, other.T, other)
+            job.activations, job.weights = operands[0].T, operands[1]
+            yield replace(job, activation_type=pair[0], weight_type=pair[1])
+
+
+def specials_in_every_cell(random: Generator, array: MacArray) -> Iterator[MatrixJob]:
+    """Each multiplier meets each pair of zeros, extremes, infinities and NaNs."""
+    magnitudes = np.array([0, 1, 0x80, 0x3F80, 0x7F7F, 0x7F80, 0x7FC0], np.uint16)
+    values = np.concatenate([magnitudes, magnitudes | 0x8000]).view(_BF16)
+    for lane in range(array.rows):
+        yield _sums(random, {lane: (values, values.repeat(array.cols))})
+
+
 def hard_sums(random: Generator, array: MacArray, m: int, n: int) -> MatrixJob:
     """A few terms that lie about a last place apart. At the end the greatest is taken away again,
-    which leaves every rounding in view."""
-    count = int(random.integers(2, 5))
-    exponents = [random.choice([0, 0, -70, -100, 127, int(random.integers(-126, 128))], n)]
+    which leaves every rounding in view. It may come in equal shares, to reach past the window."""
+    count, shift = int(random.integers(2, 5)), pick(random, 0, -40, -40, 40)
+    edges = np.array([0, -100, -125, -126, -126, -127, 127, 128]) - shift
+    exponents = [random.choice([*edges, int(random.integers(-126, 128))], n)]
     for _ in range(count):
         usual, any_other = random.choice(_DISTANCES, n), random.integers(0, 40, n)
         distance = np.where(random.random(n) < 0.7, usual, any_other)
         exponents.append(pick(random, exponents[-1], *exponents) - distance)
-    greatest, *others, least = (
-        floats(random, each, 0, pick(random, 0, 0, 7)) for each in exponents
-    )
-    factors = random.choice([1, 1, 1, -1, -1, 2, 0.5, 0], (len(others), m))
-    terms = [(np.ones(m), greatest), *zip(factors, others, strict=True)]
-    tiles = np.arange(count) // pick(random, 1, 1, 2, count)
-    lanes = random.permutation(tiles) * max(array.rows, count) + np.arange(count)
-    places = dict(zip(lanes.tolist(), terms, strict=True))
-    last = int(lanes.max()) + array.rows
-    return pick(
-        random,
-        _sums(random, places | {last: (np.ones(m), -greatest)}),
-        replace(_sums(random, places), bias=-greatest),
-        replace(_sums(random, places), bias=least),
-    )
+    greatest, *others, least = (floats(random, e, 0, pick(random, 0, 0, 7)) for e in exponents)
+    unit = np.full(m, 2.0**shift)
+    factors = unit * random.choice([1, 1, 1, -1, -1, 2, 0.5, 0], (len(others), m))
+    shares = pick(random, 1, 1, 2 ** max(array.rows.bit_length() - 3, 0))
+    width = max(array.rows, count + shares)
+    first, *starts = random.permutation(np.arange(count) // pick(random, 1, 1, 2, count)) * width
+    places = {int(first) + count + lane: (unit / shares, greatest) for lane in range(shares)}
+    for lane, (start, term) in enumerate(
+        zip(starts, zip(factors, others, strict=True), strict=True)
+    ):
+        places[int(start) + lane] = term
+    with np.errstate(over="ignore"):
+        bias = pick(random, None, -greatest, least)
+        bias = None if bias is None else bias * np.float32(2.0**shift)
+    if bias is None:
+        places[max(places) + array.rows] = unit, -greatest
+    return replace(_sums(random, places), bias=bias)
 
 
 def extreme_operands(random: Generator, array: MacArray, m: int, n: int) -> MatrixJob:
@@ -84,6 +125,51 @@ def extreme_operands(random: Generator, array: MacArray, m: int, n: int) -> Matr
         return (codes ^ random.integers(0, 2, shape, np.uint16) << 15).view(_BF16)
 
     return _job(random, operands(m, array.rows), operands(array.rows, n))
+
+
+def hard_weights(random: Generator, array: MacArray, n: int, special: bool) -> MatrixJob:
+    """Each result is one scaled weight: about half way between two BF16s, or else of special codes.
+
+    Those are all in one row of the tile, as no other row could show beside a NaN.
+    """
+    kind = pick(random, *sorted(w for a, w in OPERAND_PAIRS if a is _P.BF16))
+    scale_type = pick(random, _P.F32, _P.F32, *sorted(SCALE_TYPES))
+    k = int(random.integers(array.beat_rows)) + 1 if special else array.rows
+    weights, zeros = (_any_codes(random, kind, (k, n)) for _ in range(2))
+    zero_points = pick(random, zeros, None) if kind in INTEGER_OPERANDS else None
+    if special:
+        scales = _any_codes(random, scale_type, (k, n))
+        weights[:-1], scales[:-1] = 0, 1
+    else:
+        weights[~np.isfinite(widen(weights))] = 1
+        values = widen(weights).astype(float) - (0 if zero_points is None else widen(zeros))
+        values[values == 0] = 1
+        ties = random.integers(128, 256, (k, n)) + 0.5
+        least = random.integers(0, 128, (k, n)) + 0.5
+        wanted = pick(random, ties / 128, ties / 128, ties * 2.0**-133, least * 2.0**-133)
+        most = 2.0**15 if scale_type is _P.F16 else 2.0**120
+        scales = abs(wanted / values).clip(None, most).astype(scale_type.dtype)
+        scales[~np.isfinite(widen(scales))] = 1
+    job = _job(random, np.eye(k)[-min(k, array.accumulator_rows) :], weights)
+    blocks: dict[str, Any] = {"block_scales": scales, "block_zero_points": zero_points}
+    return replace(job, weights=weights, weight_type=kind, block_size=1, **blocks)
+
+
+def hard_clamps(random: Generator, n: int) -> MatrixJob:
+    """Bounds that are a bit or a step apart, either way round, and values as near to them."""
+    kind = pick(random, *sorted(RESULT_TYPES))
+    steps: Array = np.array([0, 1, -1, *(1 << np.arange(kind.bits))])
+    base, moves = int(patterns(random, (1,), kind.bits)[0]), random.choice(steps, n + 2)
+    moves[:2] = 0, pick(random, 1, -1, moves[1])
+    near: Array = np.where(random.random(n + 2) < 0.5, base ^ np.abs(moves), base + moves)
+    values = near.astype(f"u{kind.dtype.itemsize}").view(kind.dtype)
+    if kind.is_float:
+        values = np.nan_to_num(widen(values), posinf=np.inf, neginf=-np.inf)
+    low, high = random.permutation(values[:2]).tolist()
+    job = plain_job(random, (1, 1, n), (_P.BF16, _P.BF16) if kind.is_float else (_P.S8, _P.S8))
+    job.activations[:] = 0
+    bias = values[2:].astype(np.float32 if kind.is_float else np.int32)
+    return replace(job, bias=bias, scale=None, result_type=kind, low=low, high=high)
 
 
 def hard_totals(random: Generator, m: int, n: int, pair: Pair) -> MatrixJob:
@@ -145,6 +231,17 @@ def hard_roundings(random: Generator, n: int, pair: Pair = (_P.S8, _P.S8)) -> Ma
     job.activations[:] = 0
     job.bias, job.scale = np.array(biases, np.int32), np.array(scales, np.float32)
     return replace(job, result_type=result_type, rounding=pick(random, *Rounding))
+
+
+def _any_codes(random: Generator, kind: PrimitiveType, shape: tuple[int, int]) -> Array:
+    """A float's exponent is often the least or the greatest."""
+    codes = patterns(random, shape, kind.bits)
+    if layout := FLOAT_LAYOUTS.get(kind):
+        field = 2 ** (kind.bits - 1) - 2**layout.fraction_bits
+        fractions = patterns(random, shape, layout.fraction_bits)
+        exponents = random.choice([0, field], shape) ^ codes & field * random.integers(0, 2, shape)
+        codes = random.integers(0, 2, shape) << kind.bits - 1 | exponents | fractions
+    return codes.astype(f"u{kind.dtype.itemsize}").view(kind.dtype)
 
 
 def _every_exponent(random: Generator, kind: PrimitiveType, fractions: str) -> Array:

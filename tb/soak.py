@@ -4,10 +4,10 @@ It runs a hundred times as many cycles as the pyuvm tests can, so it finds what 
 size, or a meeting of stalls and a reset.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import cycle, islice, product
+from itertools import chain, cycle, islice
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +16,11 @@ from penhold.errors import Fault, ProgramError
 from penhold.spec.chip.array import MacArray
 from penhold.spec.formats import Array, PrimitiveType, integer_range
 from penhold.spec.matrix import INTEGER_OPERANDS, MatrixJob, matrix_cycles
-from penhold_sim.cosim.beats import job_beats
+from penhold_sim.cosim.beats import Command, job_beats
 from penhold_sim.cosim.lockstep import LockstepUnit
 from penhold_sim.cosim.rtl_unit import RtlMatrixUnit
 from tb import corner_jobs
+from tb.commands import FIELD_BITS
 from tb.declaration import flight_cycles, pair_names
 from tb.random_jobs import (
     Pair,
@@ -30,11 +31,13 @@ from tb.random_jobs import (
     random_jobs,
 )
 from tb.settings import REPLAY_FILE, Report, Settings
+from tb.stall_patterns import StallPatterns
 from tb.stalled_unit import StalledUnit
 
 _P = PrimitiveType
-_STREAMS = 4  # wgt, act, chn and res
-_PATTERN_CYCLES = 4096
+Stalls = Callable[[], Array]
+
+_FIELD_LIMITS = [2 ** FIELD_BITS.get(name, 32) for name in Command._fields]
 _NO_STALLS = np.zeros(0, np.uint8)
 _WHOLE_MACS = 32 * 32  # a larger array does a share of the work
 _MOST_SWEPT = 1024
@@ -54,12 +57,13 @@ class Soak:
         self._rtl = StalledUnit(self.array, library)
         self._rtl.check_cycles = settings.check_cycles
         self._unit = LockstepUnit(self._rtl, folder / REPLAY_FILE)
-        self._patterns = [self._bursts() for _ in range(48)] + self._steady_stalls()
+        self._stalls = StallPatterns(self.random, self.array)
 
     def run(self) -> None:
         """A difference raises the lockstep backend's error."""
         self.values(self._share(4000), most_rows=6, most_tiles=3)
         self.stalls()
+        self.full_queues()
         self.stalls_amid_sums()
         self.resets()
         self.power_ups()
@@ -77,13 +81,18 @@ class Soak:
             self._do([corner_jobs.extreme_integers(random, 256, self._plain)], "extreme integers")
         if (_P.BF16, _P.BF16) not in self._pairs:
             return
-        for job in corner_jobs.exponent_grids(random, array):
+        grids = corner_jobs.exponent_grids(random, array)
+        edges = corner_jobs.window_edges(random, array) if array.is_complete else ()
+        for job in chain(grids, edges, corner_jobs.specials_in_every_cell(random, array)):
             step = array.accumulator_rows
             parts = (job.activations[top : top + step] for top in range(0, job.shape[0], step))
-            self._do([replace(job, activations=part) for part in parts], "every two exponents")
+            self._do([replace(job, activations=part) for part in parts], "every exponent")
         for _ in range(self._share(300)):
             self._do([corner_jobs.hard_sums(random, array, m, n)], "hard sums")
             self._do([corner_jobs.extreme_operands(random, array, m, n)], "extreme operands")
+        for number in range(self._share(600) * array.is_complete):
+            self._do([corner_jobs.hard_weights(random, array, n, number % 3 > 0)], "hard weights")
+            self._do([corner_jobs.hard_clamps(random, n // 4)], "hard clamps")
 
     def values(self, count: int, most_rows: int, most_tiles: int) -> None:
         """Half are BF16, which has the most ways to go wrong."""
@@ -92,7 +101,7 @@ class Soak:
         for number, pair in enumerate(islice(pairs, count)):
             jobs = random_jobs(self.random, self.array, pair, most_rows, most_tiles)
             self._rtl.noise = self.random if number % 5 < 2 else None
-            self._do(jobs, "values", stalled=number % 3 == 0)
+            self._do(jobs, "values", None if number % 3 else self._stalls.any)
         self._rtl.noise = None
 
     def stalls(self) -> None:
@@ -103,19 +112,33 @@ class Soak:
             job = self._short_tiles(pair, most_results=24)
             if pair[0].is_float and self.array.formats("scales"):
                 job.block_scales = random.uniform(1, 2, job.weights.shape).astype(np.float32)
-            self._do([job], "stalls", stalled=True)
+            self._do([job], "stalls", self._stalls.any)
+
+    def full_queues(self) -> None:
+        """Commands long enough to fill every queue, and to meet there with all that can happen."""
+        array, random = self.array, self.random
+        for number in range(self._share(300)):
+            m = min(pick(random, 1, 2, 3, 4, 5, 8, 10, 20, 30), array.accumulator_rows)
+            job = plain_job(random, (m, 1, int(random.integers(8, 40)) * array.cols), self._plain)
+            self._do([job], "full queues", self._stalls.long if number < 40 else self._stalls.slow)
 
     def stalls_amid_sums(self) -> None:
         """Unfinished sums lie in other rows for each tile along N, and stalls vary the distance
-        between two adds to one."""
+        between two adds to one. A few products take every row."""
         array, random = self.array, self.random
-        for _ in range(self._share(500)):
+        for number in range(self._share(500)):
             m = int(random.integers(1, min(8, array.accumulator_rows) + 1))
-            n_tiles = min(pick(random, 1, 2, 3, 5), array.accumulator_rows // m)
+            most = array.accumulator_rows // m
+            n_tiles = most if number % 40 == 0 else min(pick(random, 1, 2, 3, 5), most)
             step = array.rows * pick(random, 2, 3)
             pair = pick(random, self._plain, self._any_pair())
             job = plain_job(random, (m, 2 * step, n_tiles * array.cols), pair)
-            self._do(cut_along_k(job, step), "stalls amid sums", stalled=True)
+            stalls = self._stalls.stop_and_go if number % 2 == 0 else self._stalls.any
+            self._do(cut_along_k(job, step), "stalls amid sums", stalls)
+        shape = min(48, array.accumulator_rows // 2), 2 * array.rows, 2 * array.cols
+        for _ in range(self._share(100) * (array.accumulator_rows > 1)):
+            jobs = cut_along_k(plain_job(random, shape, self._plain), array.rows)
+            self._do(jobs, "stalls amid sums", pick(random, self._stalls.any, self._stalls.long))
 
     def resets(self) -> None:
         """A command is reset at its limit, with its streams still on offer. Then each stream of a
@@ -131,7 +154,7 @@ class Soak:
             job = as_declared(self._short_tiles(self._plain, most_results=160), array)
             beats, longest = job_beats(array, job), min(matrix_cycles(array, *job.shape), 5 * wait)
             for cycles in self.random.integers(1, longest, 20).tolist():
-                rtl.stalls = self._any_stalls()
+                rtl.stalls = self._stalls.any()
                 with suppress(ProgramError):
                     rtl.clock(beats, cycles, job.place)
                 rtl.stalls, place = next(patterns), f"after a reset in cycle {cycles} of a command"
@@ -177,10 +200,11 @@ class Soak:
                 job.activations.T[:], job.weights[:] = map(integer_range, pair)
                 self._do([job], "long sums")
 
-    def _do(self, jobs: list[MatrixJob], part: str, stalled: bool = False) -> None:
-        report = self._report
+    def _do(self, jobs: list[MatrixJob], part: str, stalls: Stalls | None = None) -> None:
+        report, stalled = self._report, stalls is not None
         for job in (as_declared(each, self.array) for each in jobs):
-            self._rtl.stalls = self._any_stalls() if stalled else _NO_STALLS
+            self._rtl.stalls = stalls() if stalls else _NO_STALLS
+            self._rtl.follower = self._follower() if stalls else None
             job.layer, job.instruction = part + ", stalled" * stalled, report.commands
             report.commands += 1
             self._unit.compute(job)  # unlike `run`, this goes on past a NaN
@@ -188,7 +212,13 @@ class Soak:
             self.macs += m * k * n
             report.timed_commands += self._rtl.check_cycles and not stalled
             report.results += job.finish * m * -(-n // self.array.cols)
-        report.clocks = self._rtl.rtl_cycles
+        report.clocks, self._rtl.follower = self._rtl.rtl_cycles, None
+
+    def _follower(self) -> Command | None:
+        """Any bits will do, as it is never taken. Only Penhold's dataflow promises that."""
+        if self.array.dataflow != "penhold" or self.random.random() < 0.3:
+            return None
+        return Command(*self.random.integers(0, _FIELD_LIMITS).tolist())
 
     def _short_tiles(self, pair: Pair, most_results: int) -> MatrixJob:
         """These keep all the streams busy at once."""
@@ -197,28 +227,6 @@ class Soak:
         k = random.integers(1, random.choice([1, 1, 3]) * array.rows + 1)
         n = random.integers(1, min(2 + most_results // m, 26) * array.cols + 1)
         return plain_job(random, (int(m), int(k), int(n)), pair)
-
-    def _bursts(self) -> Array:
-        """Each stream keeps its own chance of a stall for a while, so buffers fill and drain."""
-        random, pattern = self.random, np.zeros(_PATTERN_CYCLES, np.uint8)
-        for stream in np.flatnonzero(random.random(_STREAMS) < 0.75).tolist():
-            longest = random.choice([2, 8, 30, 3 * flight_cycles(self.array)])
-            lengths = random.integers(1, longest + 1, _PATTERN_CYCLES)
-            chances = random.choice([0, 0, 0.2, 0.5, 0.8, 0.93, 1], _PATTERN_CYCLES).repeat(lengths)
-            held = random.random(_PATTERN_CYCLES) < chances[:_PATTERN_CYCLES]
-            pattern |= held.astype(np.uint8) << stream
-        return pattern
-
-    def _steady_stalls(self) -> list[Array]:
-        """Each stream is free, slow, or the slowest by far, in every combination."""
-        rates = (0, 0.3, 0.6), (0, 0.7, 0.94), (0, 0.9, 0.98), (0, 0.7, 0.94)
-        draws = self.random.random((_PATTERN_CYCLES, _STREAMS))
-        held = (draws < chances for chances in product(*rates))
-        return [np.packbits(each, axis=1, bitorder="little").ravel() for each in held]
-
-    def _any_stalls(self) -> Array:
-        pattern = self._patterns[self.random.integers(len(self._patterns))]
-        return np.roll(pattern, self.random.integers(_PATTERN_CYCLES))
 
     def _any_pair(self) -> Pair:
         floats = [pair for pair in self._pairs if pair[0] not in INTEGER_OPERANDS] or self._pairs

@@ -11,12 +11,15 @@ from penhold_sim.card.matrix.model import Outcome
 from penhold_sim.cosim.beats import Beats, Command, codes, job_beats
 from penhold_sim.cosim.rtl_unit import REFUSED, STREAMS_SHAPE, RtlMatrixUnit
 
+_GOING_IN = [0, 1, 2, 5]  # of shim.cpp's streams
+
 
 class StalledUnit(RtlMatrixUnit):
     """Shows a job's stated cycles where others are allowed: under stalls, or when unchecked."""
 
     check_cycles = True
     noise: Generator | None = None  # for the lanes past a ragged edge
+    follower: Command | None = None  # on offer behind each command, as is a beat on each stream
 
     def compute(self, job: MatrixJob) -> Outcome:
         outcome, due = super().compute(job), matrix_cycles(self.array, *job.shape)
@@ -26,6 +29,17 @@ class StalledUnit(RtlMatrixUnit):
     def refuses(self, command: Command, cycles: int) -> bool:
         """Offer it with no beats. If it has not ended in so many cycles, the unit is reset."""
         return self._drive(command, np.zeros(STREAMS_SHAPE, np.int64), cycles) == REFUSED
+
+    def _drive(self, command: Command, streams: Array, limit_cycles: int) -> int:
+        if self.follower is None:
+            return super()._drive(command, streams, limit_cycles)
+        fields = np.array(self.follower, np.uint32)
+        streams[-1, :3] = fields.ctypes.data, fields.nbytes, 1
+        due = streams[:, 3].copy()
+        streams[_GOING_IN, 3] += due[_GOING_IN] > 0
+        cycles = super()._drive(command, streams, limit_cycles)
+        streams[:, 3] = due
+        return cycles
 
     def _beats(self, job: MatrixJob) -> Beats:
         beats, random = job_beats(self.array, job), self.noise

@@ -50,16 +50,26 @@ def test_the_model_equals_the_oracle(array):
 def test_the_model_equals_the_oracle_in_the_corners():
     array, random = ARRAYS[0], np.random.default_rng(0)
     model, reference = ModelMatrixUnit(array), Reference(array)
-    for job in corner_jobs.exponent_grids(random, array):
+    for job in *corner_jobs.exponent_grids(random, array), *corner_jobs.window_edges(random, array):
         if job.block_scales is None:
             rows = [0, -1, random.integers(len(job.activations))]
             assert_agree(model, reference, replace(job, activations=job.activations[rows]))
-    for _ in range(30):
+    for number in range(30):
+        assert_agree(model, reference, corner_jobs.hard_clamps(random, 32))
+        assert_agree(model, reference, corner_jobs.hard_weights(random, array, 32, number % 2))
         assert_agree(model, reference, corner_jobs.hard_sums(random, array, 2, 64))
         assert_agree(model, reference, corner_jobs.extreme_operands(random, array, 4, 32))
         assert_agree(model, reference, corner_jobs.hard_totals(random, 2, 64, (P.S8, P.S8)))
         assert_agree(model, reference, corner_jobs.extreme_integers(random, 64, (P.S8, P.S8)))
         assert_agree(model, reference, corner_jobs.hard_roundings(random, 64))
+
+
+def test_the_upper_bound_wins_where_float_bounds_cross():
+    zeros = np.zeros((1, 3), P.BF16.dtype)
+    types = {"activation_type": P.BF16, "weight_type": P.BF16, "result_type": P.F32}
+    job = int8_job(activations=zeros[:, :1], weights=zeros, low=4, high=2, **types)
+    job.bias = np.array([1, 3, 5], np.float32)
+    assert ModelMatrixUnit(EDGE).compute(job).result.tolist() == [[2, 2, 2]]
 
 
 def test_long_integer_sums_are_exact_and_wrap():

@@ -44,7 +44,7 @@ def differences(ours, theirs, path="", whole=0, part=0.01):
         for key in theirs.keys() - NOT_FIGURES - (SWAYED if slight else set()):
             is_part = key.endswith(("cycles", "layers")) or path.endswith(("steps_us", "parts_j"))
             scale = whole * is_part
-            if key.endswith("_bytes") and "operator" in theirs:  # a slice may be tiled otherwise
+            if key == "l1_bytes" and "operator" in theirs:  # a slice may be tiled otherwise
                 scale = 15 * theirs[key]
             yield from differences(ours[key], theirs[key], f"{path}.{key}", scale, part)
     elif isinstance(theirs, list):
@@ -164,6 +164,15 @@ def test_each_ccu_of_a_topology_has_its_own_share(tmp_path, short_is_long):
     sampled, exact = (simulate(path, chip="tiny", exact=e, ccus=2) for e in (False, True))
     assert sampled.estimated
     assert not list(differences(sampled.to_dict()["by_ccu"], exact.to_dict()["by_ccu"]))
+
+
+def test_a_slice_keeps_filters_that_miss_the_sram(tmp_path, short_is_long):
+    """Half of them would fit, and be read from DRAM only once."""
+    layer = "a", 130, 130, 3, 3, 512, 1024, 1
+    path = write_topology(tmp_path / "net.csv", CONVOLUTIONS, [layer] * 3)
+    sampled, exact = (simulate(path, ccus=2, exact=exact) for exact in (False, True))
+    assert sampled.estimated
+    assert sampled.layers[0].dram_bytes == pytest.approx(exact.layers[0].dram_bytes, rel=0.05)
 
 
 @pytest.mark.parametrize("row", [(1, 20_000, 1, 3, 32, 32, 1), (4, 4, 1, 1, 70_000, 32, 1)])

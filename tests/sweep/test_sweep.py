@@ -165,3 +165,15 @@ def test_the_ways_to_split_a_language_model_can_be_varied(tmp_path):
     with (tmp_path / "out/results.csv").open() as file:
         times = {row["latency_us"] for row in csv.DictReader(file) if row["status"] == "ok"}
     assert len(times) == 2
+
+
+def test_a_depth_that_is_raised_gets_a_note(tmp_path):
+    model, chip = gemms(tmp_path / "net.csv", (8, 8, 8)), tmp_path / "chip.toml"
+    chip.write_text("[array]\npipeline_depth = 12\n")
+    results = (
+        sweep(model, {"array.pipeline_depth": [12, 41]}, folder=tmp_path / "out"),
+        simulate(model, chip=chip),
+        simulate(model, settings=["array.pipeline_depth=39"]),
+        simulate(model, chip=chip, settings=["array.pipeline_depth=40"]),
+    )
+    assert ["is raised" in "".join(each.notes) for each in results] == [True, True, True, False]

@@ -98,8 +98,13 @@ def _by_channel(
 def _in_full_precision(
     inputs: list[Any], attributes: Attributes, opset: int, compute: Compute
 ) -> list[Any] | None:
-    """`accuracy_level` only permits rounding the activations, which a reference must not."""
-    return compute(inputs, attributes, opset) if attributes.pop("accuracy_level", 0) else None
+    """`accuracy_level` only permits rounding the activations, which a reference must not.
+    ONNX Runtime takes a bias only if its shape is declared, so that is added here."""
+    operands, bias = inputs[:5], inputs[5] if len(inputs) > 5 else None
+    if not attributes.pop("accuracy_level", 0) and bias is None:
+        return None
+    [product] = compute(operands, attributes, opset)
+    return [product if bias is None else product + bias]
 
 
 CORRECTIONS: dict[tuple[str, str], Correction] = {

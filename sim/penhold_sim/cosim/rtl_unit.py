@@ -14,7 +14,7 @@ from penhold_sim.card.matrix.model import Outcome, Unit
 from penhold_sim.cosim.beats import Beats, Command, beats_due, job_beats, job_result, typed_result
 
 REFUSED = -1  # in place of a command's cycles
-STREAMS_SHAPE = 7, 5  # shim.cpp's streams, and the fields of each
+STREAMS_SHAPE = 8, 5  # shim.cpp's streams, and the fields of each
 _PATIENCE_CYCLES = 1 << 16  # with no beat moved, the unit has hung
 _NO_LIMIT = 1 << 62
 
@@ -51,6 +51,7 @@ class RtlMatrixUnit(Unit):
                 _stream(invalid, len(results)),
                 _stream(scales, weight_beats if len(scales) else 0),
                 _stream(self.stalls[:, None], limit_cycles),
+                [0] * STREAMS_SHAPE[1],  # no follower
             ],
             np.int64,
         )

@@ -42,6 +42,25 @@ struct Stream {
   }
 };
 
+void offer_command(Vmatrix_unit& top, const uint32_t* command) {
+  top.cmd_m_i = *command++;
+  top.cmd_k_tiles_i = *command++;
+  top.cmd_n_tiles_i = *command++;
+  top.cmd_k_last_i = *command++;
+  top.cmd_n_last_i = *command++;
+  top.cmd_act_type_i = *command++;
+  top.cmd_wgt_type_i = *command++;
+  top.cmd_scale_type_i = *command++;
+  top.cmd_res_type_i = *command++;
+  top.cmd_rounding_i = *command++;
+  top.cmd_saturate_i = *command++;
+  top.cmd_start_i = *command++;
+  top.cmd_finish_i = *command++;
+  top.cmd_low_i = *command++;
+  top.cmd_high_i = *command++;
+  top.cmd_valid_i = 1;
+}
+
 void rise(Vmatrix_unit& top) {
   top.clk_i = 1;
   top.eval();
@@ -69,32 +88,19 @@ void* unit_open(int seed) {
 void unit_close(void* unit) { delete static_cast<Unit*>(unit); }
 
 // Runs one command. Returns the clocks that it took, or -1 if the unit refused it, or -2 if the RTL
-// ended the simulation, or -3 if it moved a beat while idle. It gives up with 0 after `limit` clocks,
-// or `patience` in which no beat moved. Each clock takes a byte of `stalls`, whose low bits hold wgt,
-// act, chn and res back.
+// ended the simulation, or -3 if it moved a beat as it took a command. It gives up with 0 after
+// `limit` clocks, or `patience` in which no beat moved. Each clock takes a byte of `stalls`, whose
+// low bits hold wgt, act, chn and res back. A `follower` is on offer from the moment that the
+// command is taken.
 int64_t unit_run(void* unit, const uint32_t* command, Stream* streams, int64_t limit,
                  int64_t patience) {
   auto& context = static_cast<Unit*>(unit)->context;
   auto& top = static_cast<Unit*>(unit)->top;
   Stream &wgt = streams[0], &act = streams[1], &chn = streams[2];
   Stream &res = streams[3], &invalid = streams[4], &scales = streams[5], &stalls = streams[6];
+  const Stream& follower = streams[7];
 
-  top.cmd_m_i = *command++;
-  top.cmd_k_tiles_i = *command++;
-  top.cmd_n_tiles_i = *command++;
-  top.cmd_k_last_i = *command++;
-  top.cmd_n_last_i = *command++;
-  top.cmd_act_type_i = *command++;
-  top.cmd_wgt_type_i = *command++;
-  top.cmd_scale_type_i = *command++;
-  top.cmd_res_type_i = *command++;
-  top.cmd_rounding_i = *command++;
-  top.cmd_saturate_i = *command++;
-  top.cmd_start_i = *command++;
-  top.cmd_finish_i = *command++;
-  top.cmd_low_i = *command++;
-  top.cmd_high_i = *command++;
-  top.cmd_valid_i = 1;
+  offer_command(top, command);
   top.wgt_valid_i = top.act_valid_i = top.chn_valid_i = 0;
 
   Verilated::threadContextp(&context);
@@ -128,6 +134,7 @@ int64_t unit_run(void* unit, const uint32_t* command, Stream* streams, int64_t l
     }
     rise(top);
     if (took_cmd) top.cmd_valid_i = 0;
+    if (took_cmd && follower.stored) offer_command(top, reinterpret_cast<uint32_t*>(follower.data));
     if (took_wgt) ++wgt.moved, ++scales.moved, top.wgt_valid_i = 0;
     if (took_act) ++act.moved, top.act_valid_i = 0;
     if (took_chn) ++chn.moved, top.chn_valid_i = 0;

@@ -13,8 +13,8 @@ _TILES = 1000
 _POSITIONS = 2048  # enough to reuse the weights as the whole layer does
 _FILTERS = 512  # and the IFMAP
 _DEPTH = 1 << 15  # beside which the OFMAP's traffic is nothing
-_ALIKE = 0.03
-_MOST_GROWTH = 16  # of a slice that is kept large to stay like its layer
+_ALIKE = 0.04
+_MOST_GROWTH = 64  # of a slice that is kept large to stay like its layer
 
 
 def tiles(layer: Convolution, chip: Chip) -> float:

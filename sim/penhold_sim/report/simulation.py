@@ -62,7 +62,7 @@ def simulate(
     work = _Work(source, compiling, jobs, cards, llm_work, exact, url, timing)
     work.check(what_if)
     report = work.run(target, trace, progress)
-    notes = (*report.notes, *_cut_notes(report), *chip_notes(chip or "edge"))
+    notes = (*report.notes, *_cut_notes(report), *chip_notes(chip or "edge", settings))
     if what_if:
 
         def again(doubled: Chip, setting: str, ccus: int | None) -> Report:

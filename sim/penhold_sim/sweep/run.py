@@ -12,7 +12,7 @@ from typing import Any
 from penhold.errors import InputError
 from penhold.spec.calbin import Calbin
 from penhold.spec.chip import ChipSource, Settings, load_chip
-from penhold.spec.chip.loading import chip_notes
+from penhold.spec.chip.loading import DEPTH_KEY, chip_notes
 from penhold.spec.costs import load_costs
 from penhold_sim.measure.models import resolve
 from penhold_sim.measure.progress import Progress, silent
@@ -84,7 +84,9 @@ def sweep(
     work = {key: value for key, value in space[0].items() if key != "chip" and "." not in key}
     base_plan = [planned(model, work) for model in bases]
     chips = dict.fromkeys(point.get("chip", chip or "edge") for point in space)
-    notes = [note for each in chips for note in _notes(each)]
+    depths = [{DEPTH_KEY: n} for n in {point[DEPTH_KEY] for point in space if DEPTH_KEY in point}]
+    asked = depths or [_spelled(settings)]
+    notes = [note for each in chips for own in asked for note in _notes(each, own)]
 
     with open_folder(Path(folder)) as files, open_journal(Path(folder)) as journal:
         reused = sum(key in journal.outcomes for *_, key in plan)
@@ -138,9 +140,9 @@ def _own_chip(model: str) -> ChipSource:
     return source.chip if isinstance(source, Calbin) else "edge"
 
 
-def _notes(chip: ChipSource) -> list[str]:
+def _notes(chip: ChipSource, settings: Settings) -> list[str]:
     with suppress(InputError):  # its points' rows have the reason
-        return chip_notes(chip)
+        return chip_notes(chip, settings)
     return []
 
 

@@ -71,7 +71,8 @@ def simulate_traffic(
         scenario = open_scenario(
             stack, model, chip, settings, asked, compiling, reuse, table, progress
         )
-        service, notes = scenario.service, [*scenario.service.notes, *chip_notes(chip or "edge")]
+        service = scenario.service
+        notes = [*service.notes, *chip_notes(chip or "edge", settings)]
         standby_w = service.cards * idle_w(service.device, table)
         area_mm2 = service.cards * estimate_area(service.device.chip, table).total_mm2
 

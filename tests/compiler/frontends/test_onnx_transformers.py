@@ -2,12 +2,15 @@
 
 import ml_dtypes
 import numpy as np
+import onnxruntime
 import pytest
-from onnx import helper
+from onnx import helper, numpy_helper
 
 import penhold
 from penhold.compiler.evaluate import evaluate
 from penhold.compiler.frontends.onnx import load_onnx
+from penhold.operators.onnx_kernels import Kernel
+from penhold.spec.chip import load_chip
 from tests.support.networks import Net, assert_matches_oracle, oracle, relative_error, run
 
 RNG = np.random.default_rng(0)
@@ -184,6 +187,52 @@ def test_packed_weights(bits, depth, zeros):
     model, inputs = one_node("MatMulNBits", *operands, K=depth, N=10, bits=bits, block_size=32)
     check(model, inputs, BF16)
     assert_matches_oracle(model, inputs, 1e-5, precision="f32")
+
+
+def test_real_zero_points_leave_a_layer_in_bf16_whatever_the_precision():
+    operands = fed(3, 1024), octets(8, 8, 64), random(8, 8), random(8, 8) + 8
+    model, inputs = one_node("MatMulNBits", *operands, K=1024, N=8, bits=4, block_size=128)
+    calbins = [penhold.compile(model, precision=each) for each in (None, "int8", "fp8_143")]
+    first, *others = (list(run(each, inputs).result().values()) for each in calbins)
+    np.testing.assert_array_equal(others, [first] * 2)
+    assert not any("layer_precision" in each.metadata for each in calbins)
+
+
+def test_the_control_cpu_adds_the_bias_of_packed_weights():
+    operands = fed(3, 64), octets(10, 2, 16), random(10, 2), None, None, random(10)
+    model, inputs = one_node("MatMulNBits", *operands, K=64, N=10, bits=4, block_size=32)
+    constants = {each.name: numpy_helper.to_array(each) for each in model.graph.initializer}
+    [found] = Kernel(model.graph.node[0], {"com.microsoft": 1})(inputs | constants)
+    [wanted] = onnxruntime.InferenceSession(model.SerializeToString()).run(None, inputs)
+    np.testing.assert_allclose(found, wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize("rows", [8, 24])
+@pytest.mark.parametrize(("block", "k"), [(2048, 9000), (1000, 9000), (9000, 9000), (0, 5000)])
+def test_long_blocks_need_no_long_tiles(block, k, rows):
+    """A whole block of these would not fit tiny's L1."""
+    net, grid = Net(opset=21), (-(-k // block), 12) if block else (12,)
+    codes, zeros = (octets(*shape).astype(ml_dtypes.uint4) for shape in ((k, 12), grid))
+    scales, x = random(*grid), random(4, k)
+    settings = {"axis": 0, "block_size": block} if block else {}
+    weights = net.op("DequantizeLinear", codes, scales, zeros, **settings)
+    y = net.op("MatMul", net.input("x", x.shape), weights)
+    chip = load_chip("tiny", {"array.rows": rows, "l1.size": "16KiB"})
+    found = run(penhold.compile(net.model(y), chip=chip), {"x": x}).result()[y]
+    zeros, scales = (
+        np.float32(v).reshape(-1, 12).repeat(block or k, 0)[:k] for v in (zeros, scales)
+    )
+    assert relative_error(found, x @ ((np.float32(codes) - zeros) * scales)) < 0.01
+
+
+def test_four_bit_weights_with_one_scale_stay_four_bits_when_transposed():
+    net, codes, x = Net(opset=21), octets(128, 256).astype(ml_dtypes.int4), random(2, 256)
+    weights = net.op("DequantizeLinear", codes, np.float32(0.25), np.array(3, ml_dtypes.int4))
+    y = net.op("Gemm", net.input("x", x.shape), weights, transB=1)
+    calbin = penhold.compile(net.model(y))
+    assert sum(each.size_bytes for each in calbin.cards[0].constants) < 0.6 * codes.size
+    wanted = x @ (np.float32(codes).T - 3) / 4
+    assert relative_error(run(calbin, {"x": x}).result()[y], wanted) < 0.01
 
 
 def test_packed_weights_with_scattered_blocks_are_refused():

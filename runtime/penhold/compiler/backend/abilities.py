@@ -76,7 +76,8 @@ class _Lowering:
         if kind.is_float and not node.weights.type.is_float and not array.mixed_operands:
             raise InputError(
                 f"layer '{node.layer.name}' multiplies {kind.name} by {node.weights.type.name} "
-                "weights, and this chip has array.mixed_operands = false; use float --weights",
+                "weights, and this chip has array.mixed_operands = false; use float --weights, or "
+                "for an ONNX model --precision f32",
                 ErrorCode.INVALID_CONFIGURATION,
             )
         if node.block_scales:
@@ -101,7 +102,9 @@ class _Lowering:
         array = self._array
         if kind in array.formats(key) or kind not in declared_formats(key):
             return  # what no array takes is the kernel's to refuse
-        remedy = "choose a --precision and --weights that it has"
+        remedy = "choose a --precision, and for a language model --weights, that it has"
+        if node.block_scales and key != "results":
+            remedy += ". With --precision f32, an ONNX model's weights are stored as floats"
         if kind.is_float and not array.has_floats:
             remedy = (
                 "use --precision int8, and --layer-precision for a layer that stays wide. A "

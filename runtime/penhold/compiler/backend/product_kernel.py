@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from penhold.compiler.backend.block_scales import block_arguments, with_blocks
+from penhold.compiler.backend.block_scales import block_arguments, stored_block, with_blocks
 from penhold.compiler.backend.folds import Folds
 from penhold.compiler.backend.fusion import Group
 from penhold.compiler.backend.geometry import WholeTile
@@ -63,7 +63,8 @@ class ProductKernel:
         else:
             self._weights = Argument(weights, (*self._batch, *self._depth, n))
         self._packed = packed is not None
-        self._blocks = block_arguments(node, panels, chip.array.cols)
+        self._block = stored_block(node, chip.array.rows) if node.block_scales else 1
+        self._blocks = block_arguments(node, panels, chip.array.cols, self._block)
         load_beside(self._weights, self._blocks, chip)
         stage = (node.bias, node.scale, node.zero_point)
         self._parameters = [Argument(v, (*self._batch, n)) if v else None for v in stage]
@@ -89,7 +90,7 @@ class ProductKernel:
             calls=[Call(Engine.MATRIX, self._emit, self._cycles), *self._steps.calls],
             nests=[self._batch, self._rows, self._depth],
             allowed=self._allowed,
-            signature=(self._node.batch, self._node.block_size, *self._steps.signature()),
+            signature=(self._node.batch, self._block, *self._steps.signature()),
         )
         return kernel if array.dataflow == "penhold" else self._on_classic_array(kernel)
 
@@ -101,8 +102,8 @@ class ProductKernel:
         steps = {}
         if array.dataflow == "os" or not self._node.activations.type.is_float:
             for axis in self._depth:
-                axes[axis] = Axis(self._extents[axis], self._node.block_size, carried=True)
-            steps[self._depth[-1]] = lcm(array.rows, self._node.block_size)
+                axes[axis] = Axis(self._extents[axis], self._block, carried=True)
+            steps[self._depth[-1]] = lcm(array.rows, self._block)
         is_held = array.is_ideal or folds.units[0] <= array.accumulator_rows
         if len(self._moving_rows) == 1 and array.dataflow != "ws" and is_held:
             steps[self._moving_rows[0]] = folds.units[0]
@@ -117,7 +118,7 @@ class ProductKernel:
     def _depth_axis(self, axis: int) -> Axis:
         rows, extent, inner = self._array.rows, self._extents[axis], prod(self._extents[axis + 1 :])
         starts_on_a_tile = axis == self._depth[0] or extent * inner % rows == 0
-        multiple = lcm(rows // gcd(rows, inner), self._node.block_size)
+        multiple = lcm(rows // gcd(rows, inner), self._block)
         return Axis(extent, multiple, whole=not starts_on_a_tile, carried=True)
 
     def _tile(self, sizes: Sizes) -> tuple[Any, Any, Any, Any]:
@@ -169,7 +170,7 @@ class ProductKernel:
                 *output_stage(node, stage),
             )
             blocks = [_at(tile.operand(each), index) for each in self._blocks]
-            yield with_blocks(work, node, *blocks) if blocks else work
+            yield with_blocks(work, node, self._block, *blocks) if blocks else work
 
 
 def rows_fit(array: MacArray, m: Any, n: Any) -> Any:

@@ -11,12 +11,13 @@ from typing import Any
 import msgspec
 
 from penhold.errors import ErrorCode, InputError
-from penhold.spec.chip.array import FORMATS
+from penhold.spec.chip.array import DATAPATH_DEPTH, FORMATS
 from penhold.spec.chip.description import Chip, chip_keys
 from penhold.support.files import read_text
 
 BUILT_IN = ("edge", "tiny", "server", "tpu_v3", "tpu_v6e")
 SCALESIM_SUFFIXES = (".cfg", ".ini", ".conf")
+DEPTH_KEY = "array.pipeline_depth"
 FORMAT = 1
 """The newest `format` of a chip file. A file that does not give one has format 1."""
 
@@ -41,11 +42,19 @@ def load_chip(source: ChipSource = "edge", settings: Settings = ()) -> Chip:
     return _build(_read(path) | _parse(settings), path.stem)
 
 
-def chip_notes(source: ChipSource) -> list[str]:
-    """What a chip file asks for that is not modelled."""
-    if isinstance(source, Chip) or Path(source).suffix.lower() not in SCALESIM_SUFFIXES:
-        return []
-    return _read_scalesim(Path(source))[1]
+def chip_notes(source: ChipSource, settings: Settings = ()) -> list[str]:
+    """What a chip file or the settings ask for that is not modelled."""
+    values, notes = _parse(settings), []
+    if not isinstance(source, Chip) and str(source).lower() not in BUILT_IN:
+        path = Path(source)
+        values = _read(path) | values
+        notes = _read_scalesim(path)[1] if path.suffix.lower() in SCALESIM_SUFFIXES else []
+    if values.get(DEPTH_KEY, DATAPATH_DEPTH) < DATAPATH_DEPTH:
+        notes.append(
+            f"The datapath needs {DATAPATH_DEPTH} stages to meet its clock, so a smaller "
+            f"{DEPTH_KEY} is raised to that."
+        )
+    return notes
 
 
 def _read_scalesim(path: Path) -> tuple[dict[str, Any], list[str]]:

@@ -105,13 +105,13 @@ def _integer_result(values: Array, job: Finish, zero_point: Array | None) -> Arr
 
 
 def _clamp(result: Array, job: Finish) -> Array:
-    """Clamp floats, with -0 below +0, and leave NaN alone."""
+    """Clamp floats, with -0 below +0, and leave NaN alone. `high` wins if the bounds cross."""
     if job.low == -inf and job.high == inf:
         return result
     bounds = _bounds(*job)
     keys, (low, high) = _order(result), _order(bounds)
     number = ~np.isnan(widen(result))
-    result[(keys < low) & number] = bounds[0]
+    result[(keys < low) & number] = bounds[int(low > high)]
     result[(keys > high) & number] = bounds[1]
     return result
 

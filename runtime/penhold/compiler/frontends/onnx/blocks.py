@@ -41,7 +41,9 @@ def multiply_blocks(b: Builder, x: View, weights: Blocked) -> View:
     rest = combine(lambda zero, scale: (middle - np.float32(zero)) * scale, zeros, scales)
     whole = b.dense(x).pad(x.rank - 1, 0, -x.shape[-1] % size).split(x.rank - 1, size)
     totals = b.reduce(Combine.ADD, whole, [-1], type=_P.F32).arrange(range(x.rank))
-    return b.map(_V.ADD, multiply_blocks(b, x, centred), layers.matmul(b, totals, rest))
+    # As scales of ones, these take the same precision as the codes, whatever other layers have.
+    ones = Blocked(number(1, _P.S4).broadcast(rest.shape), rest, None, 1, 0)
+    return b.map(_V.ADD, multiply_blocks(b, x, centred), multiply_blocks(b, totals, ones))
 
 
 def gather_blocks(b: Builder, weights: Blocked, indices: View, along: int) -> View:

@@ -94,8 +94,8 @@ def _multiply(b: Builder, x: View, y: View, blocked: Blocked | None) -> View:
     if not x.shape[-1]:
         outer = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
         return b.copy(0.0, b.empty((*outer, x.shape[-2], y.shape[-1]), PrimitiveType.F32))
-    if blocked and (blocked.codes.rank, blocked.axis) == (2, 0):
-        return multiply_blocks(b, x, blocked)
+    if blocked and blocked.codes.rank == 2 and (along_sum := blocked.along(0)):
+        return multiply_blocks(b, x, along_sum)
     if is_constant(x) and x.rank == y.rank == 2:  # weights on the left get a scale a row
         return layers.matmul(b, y.arrange([1, 0]), x.arrange([1, 0])).arrange([1, 0])
     return layers.matmul(b, x, y)

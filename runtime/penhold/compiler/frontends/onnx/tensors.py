@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import TensorProto, TypeProto, helper
 
-from penhold.compiler.constants import is_constant, values
+from penhold.compiler.constants import distinct, is_constant, values
 from penhold.compiler.frontends.network import checked_shape
 from penhold.compiler.view import Buffer, Kind, View
 from penhold.errors import InputError
@@ -69,6 +69,18 @@ class Blocked(NamedTuple):
         codes, scales = self.codes.arrange(axes), self.scales.arrange(axes)
         axis = [each % len(axes) for each in axes].index(self.axis)
         return Blocked(codes, scales, self.zeros and self.zeros.arrange(axes), self.size, axis)
+
+    def along(self, axis: int) -> "Blocked | None":
+        """With its blocks along `axis`, where they are or one scale serves the whole tensor."""
+        if axis == self.axis:
+            return self
+        parameters = [distinct(each) for each in (self.scales, self.zeros) if each]
+        if any(each.size != 1 for each in parameters):
+            return None
+        shape = [1 if each == axis else n for each, n in enumerate(self.codes.shape)]
+        scales, *zeros = (each.broadcast(shape) for each in parameters)
+        size = max(self.codes.shape[axis], 1)
+        return Blocked(self.codes, scales, zeros[0] if zeros else None, size, axis)
 
 
 class Padded(NamedTuple):
