@@ -323,6 +323,7 @@ READS = [
     ("tiny", (), (30_000,)),
     ("server", (), (1 << 18,)),
     ("server", {"dram.device": "hbm3", "dram.channels": 4}, (1 << 18,)),
+    ("edge", {"dram.device": "hbm3", "dram.channels": 16}, (314, (48,), (5720,))),
 ]
 
 

@@ -29,9 +29,13 @@ _FIRST_WAITS = 8  # cycles, for each channel
 
 
 @helper
-def suits_bypass(rules: Record, active: int) -> bool:
+def suits_bypass(rules: Record, streams: Array, active: int) -> bool:
+    """Single banks are refreshed by what is queued for them, which matters if a stream jumps."""
     slot = lowest(active)
-    return bool(rules.may_bypass) and active == 1 << slot and not slot & WRITE
+    stream = streams[slot & 63]
+    jumps = stream.run_bytes < rules.open_bytes and stream.count[0] > 1
+    is_lone_read = active == 1 << slot and not slot & WRITE
+    return bool(rules.may_bypass) and is_lone_read and not (rules.tRFCpb > 0 and jumps)
 
 
 @helper

@@ -101,7 +101,7 @@ def _advance(
             for channel in channels:
                 wake_at = min(wake_at, channel.wake_at)
             limit = min(limit, wake_at + notice)
-        if asking == active and suits_bypass(rules, active):
+        if asking == active and suits_bypass(rules, streams, active):
             stream = streams[lowest(active)]
             if not stream.asked:
                 leave_bypass(arbiter, now)
