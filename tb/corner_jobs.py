@@ -23,6 +23,7 @@ from tb.random_jobs import Pair, floats, patterns, pick, plain_job
 _P = PrimitiveType
 _BF16 = _P.BF16.dtype
 _FIELDS = 256  # of an exponent
+_SOME_FIELDS = np.linspace(0, _FIELDS - 1, 16).astype(int)
 _FRACTIONS = ("none", "full", "any")
 _DISTANCES = (0, 1, 2, 3, 23, 24, 25, 26, 26, 26, 27, 27, 27, 28, 28, 29)  # about F35's last place
 _EXTREMES = np.array([0, 0, 0, 1, 0x40, 0x7F, 0x80, 0xFF, 0x3F80, 0x7F00, 0x7F7F], np.uint16)
@@ -37,6 +38,10 @@ def exponent_grids(random: Generator, array: MacArray) -> Iterator[MatrixJob]:
         for result_type in sorted(RESULT_TYPES):
             job = _sums(random, {0: (x, ones)})
             yield replace(job, scale=wide, result_type=result_type)
+            for rounding, saturate in product(Rounding, (False, True)):
+                few = _sums(random, {0: (x[_SOME_FIELDS], ones)})
+                modes: dict[str, Any] = {"rounding": rounding, "saturate": saturate}
+                yield replace(few, scale=wide, result_type=result_type, **modes)
         for name, factor in ("bias", 1), ("bias", 2.0**-26), ("scale", 2.0**-26):
             channels: dict[str, Any] = {name: wide}
             yield replace(_sums(random, {0: (x, ones * factor)}), **channels)
