@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from penhold_sim.measure import topology
+from penhold_sim.measure import slices, topology
 from penhold_sim.render import words
 from penhold_sim.report import simulate
 from tests.report.test_llm import SMALL
@@ -78,7 +78,7 @@ def test_of_a_sampled_language_model(tmp_path, config, options):
 )
 def test_of_a_sampled_topology_whose_cards_and_ccus_match_exacts(tmp_path, monkeypatch, options):
     monkeypatch.setattr(topology, "_MOST_TILES", 100)
-    monkeypatch.setattr(topology, "_SLICE_TILES", 50)
+    monkeypatch.setattr(slices, "_TILES", 50)
     path = gemms(tmp_path / "net.csv", (7, 64, 64), *[(20001, 64, 128)] * 2, (300, 1100, 128))
     sampled, exact = (simulate(path, chip="tiny", exact=e, **options) for e in (False, True))
     assert sampled.estimated
