@@ -89,6 +89,11 @@ def specials_in_every_cell(random: Generator, array: MacArray) -> Iterator[Matri
     values = np.concatenate([magnitudes, magnitudes | 0x8000]).view(_BF16)
     for lane in range(array.rows):
         yield _sums(random, {lane: (values, values.repeat(array.cols))})
+    # One bit of a channel's fraction tells a subnormal from zero, or a NaN from infinity.
+    heads = np.array([0, 0xFF, 0x100, 0x1FF], np.uint32)[:, None] << 23
+    codes = (heads | 1 << np.arange(23, dtype=np.uint32)).ravel().view(np.float32)
+    job = _sums(random, {0: (values, np.ones(len(codes)))})
+    yield from (replace(job, bias=codes), replace(job, scale=codes))
 
 
 def hard_sums(random: Generator, array: MacArray, m: int, n: int) -> MatrixJob:
@@ -215,6 +220,18 @@ def extreme_integers(random: Generator, n: int, pair: Pair) -> MatrixJob:
         rounding=pick(random, *Rounding),
         saturate=bool(random.integers(2)),
     )
+
+
+def integer_grids(random: Generator, pair: Pair) -> Iterator[MatrixJob]:
+    """The longest and shortest sums against every exponent of the scale, in every mode."""
+    sums = np.array([*integer_range(_P.S32), 1, -1], np.int32).repeat(_FIELDS)
+    job = replace(plain_job(random, (1, 1, len(sums)), pair), bias=sums)
+    job.activations[:] = 0
+    for result_type, rounding in product(sorted(RESULT_TYPES), Rounding):
+        for fractions in "none", pick(random, "full", "any"):
+            scale = np.resize(_every_exponent(random, _P.F32, fractions), len(sums))
+            modes: dict[str, Any] = {"rounding": rounding, "saturate": bool(random.integers(2))}
+            yield replace(job, scale=scale, result_type=result_type, **modes)
 
 
 def hard_roundings(random: Generator, n: int, pair: Pair = (_P.S8, _P.S8)) -> MatrixJob:

@@ -75,7 +75,10 @@ class Soak:
     def corners(self) -> None:
         array, random = self.array, self.random
         m, n = min(16, array.accumulator_rows), 8 * array.cols
-        for _ in range(100 * (array.output_stage and not self._plain[0].is_float)):
+        scales_integers = array.output_stage and not self._plain[0].is_float
+        for job in corner_jobs.integer_grids(random, self._plain) if scales_integers else ():
+            self._do([job], "every exponent")
+        for _ in range(100 * scales_integers):
             self._do([corner_jobs.hard_roundings(random, 256, self._plain)], "hard roundings")
             self._do([corner_jobs.hard_totals(random, min(2, m), 256, self._plain)], "hard totals")
             self._do([corner_jobs.extreme_integers(random, 256, self._plain)], "extreme integers")
