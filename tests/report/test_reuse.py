@@ -6,6 +6,7 @@ import json
 import pytest
 
 from bench.topologies import CONVOLUTIONS, write_topology
+from penhold.spec.chip import load_chip
 from penhold_sim.measure import llm_cards, llm_samples, slices, topology
 from penhold_sim.measure.reuse import Reuse
 from penhold_sim.report import simulate
@@ -181,6 +182,23 @@ def test_a_wide_or_deep_layer_is_sliced_too(tmp_path, short_is_long, row):
     sampled, exact = (simulate(path, chip="tiny", exact=exact) for exact in (False, True))
     assert sampled.estimated
     assert sampled.cycles == pytest.approx(exact.cycles, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("row", "base", "keys"),
+    [
+        ((793, 1, 1, 1, 59347, 4866, 1), "edge", {"array.rows": 128, "array.cols": 256}),
+        ((4097, 1, 1, 1, 8192, 512, 1), "edge", {"array.rows": 256, "array.dataflow": "os"}),
+        ((100, 100, 7, 7, 3137, 99, 1), "server", {}),
+    ],
+    ids=["padded filters", "padded positions", "channels that fit no word"],
+)
+def test_a_slice_wastes_as_much_as_its_layer(tmp_path, short_is_long, row, base, keys):
+    path = write_topology(tmp_path / "net.csv", CONVOLUTIONS, [("a", *row)] * 3)
+    chip = load_chip(base, keys)
+    sampled, exact = (simulate(path, chip=chip, exact=exact) for exact in (False, True))
+    assert sampled.estimated
+    assert sampled.cycles == pytest.approx(exact.cycles, rel=0.015)
 
 
 def test_work_with_nothing_to_reuse_is_not_estimated(config):

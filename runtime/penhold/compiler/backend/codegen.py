@@ -95,13 +95,14 @@ class Generator:
         offsets = accumulate(map(len, parts), initial=len(parts) * len(encode([Part(0, 0)])))
         return b"".join([encode(map(Part, offsets, map(len, parts))), *parts])
 
-    def traffic(self, nodes: Sequence[Node]) -> Array:
-        """The DRAM and SRAM bytes of the kernels outside loops, from their tilings alone."""
-        found = np.zeros(2)
+    def demands(self, nodes: Sequence[Node]) -> Array:
+        """Of the kernels outside loops, from their tilings alone."""
+        found = np.zeros(3)
         for node, beside in zip(nodes, _neighbours(nodes, self._room.dma), strict=True):
             if isinstance(node, Declared):
-                for share, tiling in self._tiled(node, beside, outermost=True):
-                    found += tiling.traffic(share.kernel, self._in_dram(node))
+                tiled, in_dram = self._tiled(node, beside, outermost=True), self._in_dram(node)
+                found[:2] += sum(tiling.traffic(share.kernel, in_dram) for share, tiling in tiled)
+                found[2] += max(tiling.array_cycles(share.kernel) for share, tiling in tiled)
         return found
 
     def layer(self, node: Node) -> int:

@@ -57,15 +57,15 @@ def build(graphs: Sequence[Graph], chip: Chip, options: BackendOptions = _DEFAUL
     return CardImage(models=models, constants=constants, sizes=shared.sizes)
 
 
-def traffic(graph: Graph, chip: Chip, options: BackendOptions) -> Array:
-    """About the DRAM and SRAM bytes of a graph without loops, at once however large it is."""
+def demands(graph: Graph, chip: Chip, options: BackendOptions) -> Array:
+    """About the DRAM bytes, SRAM bytes and array cycles of a graph without loops, at once."""
     panels = Panels(chip.array.cols, options.reorder_constants)
     nodes = _lowered(simplify(graph.nodes), chip, options, panels)
     shared, _ = plan_shared(nodes, chip, options)
     memory = _with_ends(shared, graph)
     sram_bytes = slot_sram_bytes(chip, shared, options.ccus_on(chip))
     plan_scratch(memory, nodes, sram_bytes, 0, options)
-    return Generator(chip, options, memory, sram_bytes).traffic(nodes)
+    return Generator(chip, options, memory, sram_bytes).demands(nodes)
 
 
 def _lowered(nodes: list[Node], chip: Chip, options: BackendOptions, panels: Panels) -> list[Node]:

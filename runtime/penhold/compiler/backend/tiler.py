@@ -12,6 +12,7 @@ from penhold.compiler.backend.geometry import element, geometry_of
 from penhold.compiler.kernel import Argument, Kernel
 from penhold.errors import ErrorCode, InputError
 from penhold.spec.formats import Array
+from penhold.spec.isa import Engine
 
 
 class Buffers(NamedTuple):
@@ -31,6 +32,13 @@ class Tiling(NamedTuple):
     def steps(self, kernel: Kernel) -> int:
         pairs = zip(kernel.axes, self.sizes, strict=True)
         return prod(-(-axis.extent // size) for axis, size in pairs)
+
+    def array_cycles(self, kernel: Kernel) -> float:
+        """About how long its products take, with their padding and their waits for L1."""
+        pairs = zip(kernel.axes, self.sizes, strict=True)
+        tiles = prod(ceil(a.extent / a.multiple) / ceil(size / a.multiple) for a, size in pairs)
+        products = (call for call in kernel.calls if call.engine is Engine.MATRIX)
+        return float(tiles * sum(call.cycles(self.sizes) for call in products))
 
     def traffic(self, kernel: Kernel, in_dram: Sequence[bool]) -> Array:
         """About how many bytes it moves to or from the DRAM, and the SRAM."""
