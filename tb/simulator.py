@@ -50,8 +50,9 @@ def build(rtl: Rtl, array: MacArray, *, coverage: bool = False, waves: bool = Fa
         *("--vpi", "--prefix", "Vtop", "--timescale", "1ns/1ps", "--assert"),
         *("--x-assign", "unique", "--x-initial", "unique"),
         *("-LDFLAGS", f"-Wl,-rpath,{libraries} -L{libraries} -lcocotbvpi_verilator"),
-        # Python sets the pace, so a quick build is worth more than quick code.
-        *("-MAKEFLAGS", "OPT_FAST=-O0", "-MAKEFLAGS", "OPT_GLOBAL=-O0"),
+        # Python sets the pace, so a quick build is worth more than quick code. But Verilator's
+        # own library takes seconds to write out the coverage, unless it is optimised.
+        *("-MAKEFLAGS", "OPT_FAST=-O0", "-MAKEFLAGS", f"OPT_GLOBAL=-O{int(coverage)}"),
     ]
     if coverage:
         flags += ["--coverage-line"]
