@@ -39,6 +39,8 @@ class Row(NamedTuple):
     most_s: float | None = None
     most_mib: float | None = None
     smaller: float | None = None
+    backend: str = "model"
+    precision: str = "bf16"
 
 
 _ROWS = {
@@ -65,6 +67,10 @@ _ROWS = {
     "vit": Row("ViT-B with values", _VIT, None, 2),
     "mobilenet": Row("MobileNetV3 with values", "graphs/mobilenetv3_large.onnx", None, 3),
     "resnet_batch": Row("ResNet-18 at batch 32, with values", "resnet18_batch32", None, 2),
+    "rtl_int8": Row(
+        "ResNet-18 in INT8 on the RTL", "resnet18", None, 1 / 1.5, backend="rtl", precision="int8"
+    ),
+    "rtl_bf16": Row("ResNet-18 in BF16 on the RTL", "resnet18", None, 1 / 1.5, backend="rtl"),
 }
 
 
@@ -129,7 +135,8 @@ def _files(row: Row, reference: Path, folder: Path) -> list[Path | str]:
 def _run(row: Row, programs: Path, files: list[Path | str]) -> Process:
     if row.report is not None:
         return process(programs / "penhold", "report", *files, *row.report.split(), repeats=1)
-    run = process(programs / "python", "-P", _ROOT / "bench/with_values.py", *files, repeats=1)
+    script = "-P", _ROOT / "bench/with_values.py", row.backend, row.precision
+    run = process(programs / "python", *script, *files, repeats=1)
     return run._replace(wall_s=float(run.output))
 
 

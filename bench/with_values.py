@@ -11,15 +11,16 @@ import penhold
 _TOKENS = 8
 
 
-def main(model: str, inputs: str | None = None) -> None:
+def main(backend: str, precision: str, model: str, inputs: str | None = None) -> None:
     """A language model has no `inputs`. A first call warms the caches, and is not timed."""
-    calbin = penhold.compile(model)
-    with penhold.open_device() as device:
-        if inputs is None:
+    tensors = dict(np.load(inputs)) if inputs else None
+    calibration = tensors if precision == "int8" else None
+    calbin = penhold.compile(model, precision=precision, calibration=calibration)
+    with penhold.open_device(backend=backend) as device:
+        if tensors is None:
             sequence = penhold.llm.LanguageModel(calbin, device).open()
             print(_mean_s(lambda: sequence.extend([464]), _TOKENS))
         else:
-            tensors = dict(np.load(inputs))
             device.configure(calbin)
             print(_mean_s(lambda: device.run(tensors), 1))
 
