@@ -84,11 +84,17 @@ def window_edges(random: Generator, array: MacArray) -> Iterator[MatrixJob]:
 
 
 def specials_in_every_cell(random: Generator, array: MacArray) -> Iterator[MatrixJob]:
-    """Each multiplier meets each pair of zeros, extremes, infinities and NaNs."""
+    """Each multiplier meets each pair of zeros, extremes, infinities and NaNs, and each other
+    multiplier with the opposite of its own product."""
     magnitudes = np.array([0, 1, 0x80, 0x3F80, 0x7F7F, 0x7F80, 0x7FC0], np.uint16)
     values = np.concatenate([magnitudes, magnitudes | 0x8000]).view(_BF16)
     for lane in range(array.rows):
         yield _sums(random, {lane: (values, values.repeat(array.cols))})
+    lanes = np.eye(array.rows)
+    one, other = np.nonzero(1 - lanes)
+    for first, second in ((np.inf, -np.inf), (2.0**30, -(2.0**30))) if len(one) else ():
+        pairs = np.where(lanes[one], first, np.where(lanes[other], second, 2.0**9))
+        yield _job(random, pairs, np.ones((array.rows, array.cols)))
     # One bit of a channel's fraction tells a subnormal from zero, or a NaN from infinity.
     heads = np.array([0, 0xFF, 0x100, 0x1FF], np.uint32)[:, None] << 23
     codes = (heads | 1 << np.arange(23, dtype=np.uint32)).ravel().view(np.float32)

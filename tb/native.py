@@ -9,22 +9,22 @@ import penhold
 from penhold.errors import DeviceError, ProgramError
 from penhold_sim.cosim.build import Rtl, shared_library
 from tb.commands import Commands
+from tb.corners import Corners
 from tb.counters import count_tiles, counting_chip
+from tb.crosses import Crosses
 from tb.settings import REPLAY_FILE, Report, Settings
 from tb.simulator import Run, fresh_folder
 from tb.soak import Soak
 
 
-def _soak(rtl: Rtl, settings: Settings, folder: Path, report: Report) -> None:
-    Soak(shared_library(rtl, settings.chip.array), settings, folder, report).run()
-
-
-def _corners(rtl: Rtl, settings: Settings, folder: Path, report: Report) -> None:
-    Soak(shared_library(rtl, settings.chip.array), settings, folder, report).corners()
-
-
-def _commands(rtl: Rtl, settings: Settings, folder: Path, report: Report) -> None:
-    Commands(shared_library(rtl, settings.chip.array), settings, folder, report).run()
+def _on_library(
+    test: type[Soak | Corners | Crosses | Commands],
+    rtl: Rtl,
+    settings: Settings,
+    folder: Path,
+    report: Report,
+) -> None:
+    test(shared_library(rtl, settings.chip.array), settings, folder, report).run()
 
 
 def _counters(rtl: Rtl, settings: Settings, folder: Path, report: Report) -> None:
@@ -49,9 +49,10 @@ def _network(rtl: Rtl, settings: Settings, folder: Path, report: Report) -> None
 
 
 NATIVE_TESTS: dict[str, Callable[[Rtl, Settings, Path, Report], None]] = {
-    "soak": _soak,
-    "corners": _corners,
-    "commands": _commands,
+    "soak": partial(_on_library, Soak),
+    "corners": partial(_on_library, Corners),
+    "crosses": partial(_on_library, Crosses),
+    "commands": partial(_on_library, Commands),
     "counters": _counters,
     "network": _network,
 }

@@ -73,8 +73,11 @@ def cut_along_k(whole: MatrixJob, step: int) -> list[MatrixJob]:
     ]
 
 
-def random_product(random: Generator, pair: Pair, shape: Shape) -> MatrixJob:
-    """Operands of any size and spread, with channel values that mostly bring the sums in range."""
+def random_product(random: Generator, pair: Pair, shape: Shape, blocks: float = 0.4) -> MatrixJob:
+    """Operands of any size and spread, with channel values that mostly bring the sums in range.
+
+    `blocks` is the chance that floats have block scales.
+    """
     m, k, n = shape
     centre, spread = pick(random, 0, 0, 0, -66, 61), pick(random, 1, 4, 12, 130)
     corners = pick(random, 0, 0, 0.3 / k)
@@ -82,7 +85,7 @@ def random_product(random: Generator, pair: Pair, shape: Shape) -> MatrixJob:
     weights = _operands(random, pair[1], (k, n), centre, spread, corners)
     block_size = pick(random, 1, 2, 3, 8, 32)
     scales = zero_points = None
-    if pair[0].is_float and random.random() < 0.4:
+    if pair[0].is_float and random.random() < blocks:
         grid = -(-k // block_size), n
         scales = _scales(random, grid, centre, spread, corners)
         if pair[1] in INTEGER_OPERANDS and random.random() < 0.6:

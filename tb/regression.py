@@ -30,6 +30,7 @@ _FIRST_TARGETS_ONLY = {
     "counters": 1,
     "soak": 2,
     "corners": 2,
+    "crosses": 2,
     "commands": 2,
 }
 

@@ -4,24 +4,19 @@ It runs a hundred times as many cycles as the pyuvm tests can, so it finds what 
 size, or a meeting of stalls and a reset.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
-from itertools import chain, cycle, islice
-from pathlib import Path
+from itertools import cycle, islice
 
 import numpy as np
 
 from penhold.errors import Fault, ProgramError
-from penhold.spec.chip.array import MacArray
-from penhold.spec.formats import Array, PrimitiveType, integer_range
-from penhold.spec.matrix import INTEGER_OPERANDS, MatrixJob, matrix_cycles
-from penhold_sim.cosim.beats import Command, job_beats
-from penhold_sim.cosim.lockstep import LockstepUnit
+from penhold.spec.formats import PrimitiveType, integer_range
+from penhold.spec.matrix import MatrixJob, matrix_cycles
+from penhold_sim.cosim.beats import job_beats
 from penhold_sim.cosim.rtl_unit import RtlMatrixUnit
-from tb import corner_jobs
-from tb.commands import FIELD_BITS
-from tb.declaration import flight_cycles, pair_names
+from tb.declaration import flight_cycles
+from tb.lockstep_run import LockstepRun
 from tb.random_jobs import (
     Pair,
     as_declared,
@@ -30,37 +25,14 @@ from tb.random_jobs import (
     plain_job,
     random_jobs,
 )
-from tb.settings import REPLAY_FILE, Report, Settings
-from tb.stall_patterns import StallPatterns
-from tb.stalled_unit import StalledUnit
 
 _P = PrimitiveType
-Stalls = Callable[[], Array]
-
-_FIELD_LIMITS = [2 ** FIELD_BITS.get(name, 32) for name in Command._fields]
-_NO_STALLS = np.zeros(0, np.uint8)
-_WHOLE_MACS = 32 * 32  # a larger array does a share of the work
 _MOST_SWEPT = 1024
 _WRAPPING_K = 140_000
 
 
-class Soak:
-    def __init__(self, library: Path, settings: Settings, folder: Path, report: Report) -> None:
-        self.array: MacArray = settings.chip.array
-        self.random = np.random.default_rng(settings.seed)
-        self.macs = 0
-        self._pairs = sorted(
-            (PrimitiveType[a], PrimitiveType[w]) for a, w in pair_names(self.array)
-        )
-        self._plain = (_P.S8, _P.S8) if (_P.S8, _P.S8) in self._pairs else self._pairs[0]
-        self._report, self._library = report, library
-        self._rtl = StalledUnit(self.array, library)
-        self._rtl.check_cycles = settings.check_cycles
-        self._unit = LockstepUnit(self._rtl, folder / REPLAY_FILE)
-        self._stalls = StallPatterns(self.random, self.array)
-
+class Soak(LockstepRun):
     def run(self) -> None:
-        """A difference raises the lockstep backend's error."""
         self.values(self._share(4000), most_rows=6, most_tiles=3)
         self.stalls()
         self.full_queues()
@@ -71,31 +43,6 @@ class Soak:
         self.every_size()
         if self.array.dataflow != "penhold":
             self.long_sums()
-
-    def corners(self) -> None:
-        array, random = self.array, self.random
-        m, n = min(16, array.accumulator_rows), 8 * array.cols
-        scales_integers = array.output_stage and not self._plain[0].is_float
-        for job in corner_jobs.integer_grids(random, self._plain) if scales_integers else ():
-            self._do([job], "every exponent")
-        for _ in range(100 * scales_integers):
-            self._do([corner_jobs.hard_roundings(random, 256, self._plain)], "hard roundings")
-            self._do([corner_jobs.hard_totals(random, min(2, m), 256, self._plain)], "hard totals")
-            self._do([corner_jobs.extreme_integers(random, 256, self._plain)], "extreme integers")
-        if (_P.BF16, _P.BF16) not in self._pairs:
-            return
-        grids = corner_jobs.exponent_grids(random, array)
-        edges = corner_jobs.window_edges(random, array) if array.is_complete else ()
-        for job in chain(grids, edges, corner_jobs.specials_in_every_cell(random, array)):
-            step = array.accumulator_rows
-            parts = (job.activations[top : top + step] for top in range(0, job.shape[0], step))
-            self._do([replace(job, activations=part) for part in parts], "every exponent")
-        for _ in range(self._share(300)):
-            self._do([corner_jobs.hard_sums(random, array, m, n)], "hard sums")
-            self._do([corner_jobs.extreme_operands(random, array, m, n)], "extreme operands")
-        for number in range(self._share(600) * array.is_complete):
-            self._do([corner_jobs.hard_weights(random, array, n, number % 3 > 0)], "hard weights")
-            self._do([corner_jobs.hard_clamps(random, n // 4)], "hard clamps")
 
     def values(self, count: int, most_rows: int, most_tiles: int) -> None:
         """Half are BF16, which has the most ways to go wrong."""
@@ -203,26 +150,6 @@ class Soak:
                 job.activations.T[:], job.weights[:] = map(integer_range, pair)
                 self._do([job], "long sums")
 
-    def _do(self, jobs: list[MatrixJob], part: str, stalls: Stalls | None = None) -> None:
-        report, stalled = self._report, stalls is not None
-        for job in (as_declared(each, self.array) for each in jobs):
-            self._rtl.stalls = stalls() if stalls else _NO_STALLS
-            self._rtl.follower = self._follower() if stalls else None
-            job.layer, job.instruction = part + ", stalled" * stalled, report.commands
-            report.commands += 1
-            self._unit.compute(job)  # unlike `run`, this goes on past a NaN
-            m, k, n = job.shape
-            self.macs += m * k * n
-            report.timed_commands += self._rtl.check_cycles and not stalled
-            report.results += job.finish * m * -(-n // self.array.cols)
-        report.clocks, self._rtl.follower = self._rtl.rtl_cycles, None
-
-    def _follower(self) -> Command | None:
-        """Any bits will do, as it is never taken. Only Penhold's dataflow promises that."""
-        if self.array.dataflow != "penhold" or self.random.random() < 0.3:
-            return None
-        return Command(*self.random.integers(0, _FIELD_LIMITS).tolist())
-
     def _short_tiles(self, pair: Pair, most_results: int) -> MatrixJob:
         """These keep all the streams busy at once."""
         array, random = self.array, self.random
@@ -230,13 +157,6 @@ class Soak:
         k = random.integers(1, random.choice([1, 1, 3]) * array.rows + 1)
         n = random.integers(1, min(2 + most_results // m, 26) * array.cols + 1)
         return plain_job(random, (int(m), int(k), int(n)), pair)
-
-    def _any_pair(self) -> Pair:
-        floats = [pair for pair in self._pairs if pair[0] not in INTEGER_OPERANDS] or self._pairs
-        return floats[self.random.integers(len(floats))]
-
-    def _share(self, count: int) -> int:
-        return max(4, min(count, count * _WHOLE_MACS // (self.array.rows * self.array.cols)))
 
     def _sizes(self, most: int) -> Iterator[int]:
         count = self._share(min(most, _MOST_SWEPT, _MOST_SWEPT**2 // most))

@@ -48,6 +48,17 @@ class StallPatterns:
         pattern[start : start + random.integers(100, 2000)] = 1 << random.integers(_STREAMS)
         return pattern
 
+    def of_any_kind(self) -> Array:
+        kinds = self.any, self.any, self.any, self.slow, self.stop_and_go, self.long, self._late
+        return kinds[self._random.integers(len(kinds))]()
+
+    def _late(self) -> Array:
+        """Streams stop in turn, each for about as long as the pipeline or a queue takes to empty."""
+        random, count = self._random, _CYCLES // 16
+        lengths = random.integers(1, [40, 3 * flight_cycles(self._array)], (count, 2))
+        held = np.stack([np.zeros(count, int), 1 << random.integers(_STREAMS, size=count)], 1)
+        return held.astype(np.uint8).ravel().repeat(lengths.ravel())
+
     def _bursts(self) -> Array:
         """Each stream keeps its own chance of a stall for a while, so buffers fill and drain."""
         random, pattern = self._random, np.zeros(_CYCLES, np.uint8)

@@ -19,7 +19,8 @@ class StalledUnit(RtlMatrixUnit):
 
     check_cycles = True
     noise: Generator | None = None  # for the lanes past a ragged edge
-    follower: Command | None = None  # on offer behind each command, as is a beat on each stream
+    # Behind each command waits a copy with these bits flipped, and a beat on each stream.
+    follower_flips: Command | None = None
 
     def compute(self, job: MatrixJob) -> Outcome:
         outcome, due = super().compute(job), matrix_cycles(self.array, *job.shape)
@@ -31,9 +32,9 @@ class StalledUnit(RtlMatrixUnit):
         return self._drive(command, np.zeros(STREAMS_SHAPE, np.int64), cycles) == REFUSED
 
     def _drive(self, command: Command, streams: Array, limit_cycles: int) -> int:
-        if self.follower is None:
+        if self.follower_flips is None:
             return super()._drive(command, streams, limit_cycles)
-        fields = np.array(self.follower, np.uint32)
+        fields = np.array(command, np.uint32) ^ np.array(self.follower_flips, np.uint32)
         streams[-1, :3] = fields.ctypes.data, fields.nbytes, 1
         due = streams[:, 3].copy()
         streams[_GOING_IN, 3] += due[_GOING_IN] > 0

@@ -25,7 +25,16 @@ MUTATION_SEED = 1  # fixed, as each survivor needs a written explanation
 _SMALL = "8x8"
 _LARGE_EVERY = 5  # one mutant in this many meets the large array first
 # These kill most.
-_FIRST_TESTS = ("commands", "corners", "soak", "illegal_commands", "counters", "stalls", "resets")
+_FIRST_TESTS = (
+    "commands",
+    "corners",
+    "soak",
+    "crosses",
+    "illegal_commands",
+    "counters",
+    "stalls",
+    "resets",
+)
 _NEVER_ALONE = ("smoke", "system", "network")  # they kill nothing that the others do not
 
 

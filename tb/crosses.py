@@ -1,0 +1,54 @@
+"""Features in pairs and threes, through the natively clocked RTL, in lockstep with the model.
+
+The other tests vary one thing at a time, and keep their large jobs plain.
+"""
+
+from itertools import product
+
+from penhold.spec.formats import Rounding
+from penhold.spec.matrix import RESULT_TYPES, MatrixJob
+from tb.crossed_jobs import any_shape, crossed_product, in_parts, soiling_job, tied_product
+from tb.lockstep_run import LockstepRun
+from tb.random_jobs import pick
+
+
+class Crosses(LockstepRun):
+    def run(self) -> None:
+        self.products(self._share(2000), least_work=4, most_work=600)
+        self.every_mode_in_every_row()
+        self.products(self._share(300), least_work=2000, most_work=20_000)
+
+    def products(self, count: int, least_work: int, most_work: int) -> None:
+        """Some cut another product short, and some follow a job full of NaNs."""
+        array, random = self.array, self.random
+        for _ in range(count):
+            work = least_work * (most_work / least_work) ** random.random()
+            parts, pair = pick(random, 1, 1, 2, 3, 3, 4), pick(random, *self._pairs)
+            shape = any_shape(random, array, work, is_held=parts > 1)
+            jobs = crossed_product(random, array, pair, shape, parts)
+            if random.random() < 0.15:
+                self._do([soiling_job(random, array, pick(random, *self._pairs))], "soiling")
+            if random.random() < 0.15:
+                m, _, n = shape
+                held = m, array.rows, min(n, array.accumulator_rows // m * array.cols)
+                other = crossed_product(random, array, pick(random, *self._pairs), held, 2)
+                self._do(other[:1], "abandoned")
+            self._do_somehow(jobs, "crosses")
+
+    def every_mode_in_every_row(self) -> None:
+        """Ties and bounds, for each kind of sum, result and rounding, with sums held and not."""
+        array, random = self.array, self.random
+        modes = list(product((False, True), sorted(RESULT_TYPES), Rounding, (1, 2)))
+        for number in random.permutation(len(modes))[: self._share(len(modes))]:
+            is_float, result_type, rounding, parts = modes[number]
+            pairs = [pair for pair in self._pairs if pair[0].is_float == is_float] or self._pairs
+            small = tied_product(random, pick(random, *pairs), result_type, rounding)
+            n_tiles = min(pick(random, 1, 1, 2, 4) if parts > 1 else 1, array.accumulator_rows)
+            m, n = array.accumulator_rows // n_tiles, n_tiles * array.cols
+            self._do_somehow(in_parts(random, small, m, [3] * parts, n), "every mode")
+
+    def _do_somehow(self, jobs: list[MatrixJob], part: str) -> None:
+        random = self.random
+        self._rtl.noise = random if random.random() < 0.25 else None
+        self._do(jobs, part, self._stalls.of_any_kind if random.random() < 0.5 else None)
+        self._rtl.noise = None
