@@ -13,7 +13,7 @@ from penhold_sim.cosim.beats import Command, job_beats
 from penhold_sim.cosim.lockstep import LockstepUnit
 from tb.env.items import Operation
 from tb.env.predictor import REFUSAL_CYCLES, Reference
-from tb.random_jobs import cut_along_k, pick, plain_job
+from tb.random_jobs import Pair, cut_along_k, pick, plain_job
 from tb.settings import REPLAY_FILE, Report, Settings
 from tb.stalled_unit import StalledUnit
 
@@ -46,11 +46,13 @@ class Commands:
             self._after_resets(self._amid_sums())
 
     def _amid_sums(self) -> Command:
-        """Refused commands come after each part of a product, or of one that cuts another short.
-        Returns the last part's."""
+        """Refused commands come after each part of a product, or of one that cuts another short,
+        perhaps of the same shape. Returns the last part's."""
         random, seen = self._random, []
+        sums = self._any_sums()
         for _ in range(pick(random, 1, 2, 3)):
-            jobs = self._product()
+            sums = pick(random, sums, self._any_sums())
+            jobs = self._product(*sums)
             for job in jobs[: pick(random, 1, len(jobs), len(jobs))]:
                 job.layer = "after refused commands"
                 self._unit.compute(job)
@@ -62,17 +64,22 @@ class Commands:
                     command = _changed(random, self._array, like._replace(**flags))
                     if self._reference.refusals(command):
                         self._offer(command, REFUSAL_CYCLES, "between products")
-        self._rtl.refuses(seen[-1]._replace(start=1), REFUSAL_CYCLES)  # which ends in a reset
+        cycles = int(random.integers(REFUSAL_CYCLES + 3))
+        self._rtl.refuses(seen[-1]._replace(start=1), cycles)  # which ends in a reset
         self._reference.reset()
+        self._offer(seen[-1]._replace(start=0), REFUSAL_CYCLES, f"after a reset in cycle {cycles}")
         return seen[-1]
 
-    def _product(self) -> list[MatrixJob]:
+    def _any_sums(self) -> tuple[int, int, Pair]:
         array, random = self._array, self._random
         m = _any_up_to(random, array.accumulator_rows)
         n = _any_up_to(random, min(array.accumulator_rows // m, _MOST_TILES) * array.cols)
         pair = pick(random, (PrimitiveType.S8,) * 2, pick(random, *sorted(OPERAND_PAIRS)))
-        k = array.rows * pick(random, 0, 1, 2) + 1
-        return cut_along_k(plain_job(random, (m, k, n), pair), array.rows)
+        return m, n, pair
+
+    def _product(self, m: int, n: int, pair: Pair) -> list[MatrixJob]:
+        rows, random = self._array.rows, self._random
+        return cut_along_k(plain_job(random, (m, rows * pick(random, 0, 1, 2) + 1, n), pair), rows)
 
     def _after_resets(self, legal: Command) -> None:
         """Each command that is not refused is reset, after which nothing may continue its sums."""

@@ -261,6 +261,26 @@ def hard_roundings(random: Generator, n: int, pair: Pair = (_P.S8, _P.S8)) -> Ma
     return replace(job, result_type=result_type, rounding=pick(random, *Rounding))
 
 
+def long_tails(random: Generator, n: int, pair: Pair) -> Iterator[MatrixJob]:
+    """The same for the small scales of requantising, which drop more bits than a sum has. Few of
+    those sums fit in S32, so many significands are tried."""
+    significands = random.integers(2**23, 2**24, 1 << 19, np.uint64) | 1
+    inverses = significands.copy()
+    for _ in range(5):  # Newton's step doubles the bits that are right, modulo 2^64
+        inverses *= 2 - significands * inverses
+    job = plain_job(random, (1, 1, n), pair)
+    job.activations[:] = 0
+    for dropped in range(32, 47):
+        tries = min(n << dropped - 30, len(inverses))
+        nudges = random.choice([1, -1], tries) << random.integers(dropped, size=tries)
+        tails = random.choice([0, 1, 1], tries) * 2 ** (dropped - 1) + nudges
+        sums = tails.view(np.uint64) * inverses[:tries] % 2**dropped
+        chosen = np.resize(np.flatnonzero(sums < 2**31), n)
+        job.bias = (sums[chosen].astype(int) * random.choice([1, -1], n)).astype(np.int32)
+        job.scale = (significands[chosen] / 2**dropped).astype(np.float32)
+        yield from (replace(job, rounding=rounding) for rounding in Rounding)
+
+
 def _any_codes(random: Generator, kind: PrimitiveType, shape: tuple[int, int]) -> Array:
     """A float's exponent is often the least or the greatest."""
     codes = patterns(random, shape, kind.bits)

@@ -17,6 +17,8 @@ class Corners(LockstepRun):
         scales_integers = array.output_stage and not self._plain[0].is_float
         for job in corner_jobs.integer_grids(random, self._plain) if scales_integers else ():
             self._do([job], "every exponent")
+        for job in corner_jobs.long_tails(random, 2048, self._plain) if scales_integers else ():
+            self._do([job], "hard roundings")
         for _ in range(100 * scales_integers):
             self._do([corner_jobs.hard_roundings(random, 256, self._plain)], "hard roundings")
             self._do([corner_jobs.hard_totals(random, min(2, m), 256, self._plain)], "hard totals")

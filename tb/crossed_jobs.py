@@ -116,9 +116,8 @@ def soiling_job(random: Generator, array: MacArray, pair: Pair) -> MatrixJob:
     for name in ("activations", "weights", *_BLOCKS, *_CHANNELS):
         if (values := getattr(job, name)) is not None and random.random() < 0.7:
             is_integer = values.dtype.kind in "iu" or values.dtype.name.endswith("int4")
-            values[...] = np.array(-1 if is_integer else pick(random, np.nan, inf, -inf)).astype(
-                values.dtype
-            )
+            dirt = -1 if is_integer else pick(random, np.nan, inf, -inf)
+            values[...] = np.array(dirt).astype(values.dtype)
     return job
 
 

@@ -11,12 +11,15 @@ from tb.crossed_jobs import any_shape, crossed_product, in_parts, soiling_job, t
 from tb.lockstep_run import LockstepRun
 from tb.random_jobs import pick
 
+_LAYERS = (1, 130), (3, 66), (40, 33), (260, 17), (1024, 9)  # M, and the tiles along K and N
+
 
 class Crosses(LockstepRun):
     def run(self) -> None:
         self.products(self._share(2000), least_work=4, most_work=600)
         self.every_mode_in_every_row()
         self.products(self._share(300), least_work=2000, most_work=20_000)
+        self.layers()
 
     def products(self, count: int, least_work: int, most_work: int) -> None:
         """Some cut another product short, and some follow a job full of NaNs."""
@@ -34,6 +37,15 @@ class Crosses(LockstepRun):
                 other = crossed_product(random, array, pick(random, *self._pairs), held, 2)
                 self._do(other[:1], "abandoned")
             self._do_somehow(jobs, "crosses")
+
+    def layers(self) -> None:
+        """Long along all three sides at once, as a language model's are."""
+        array, random = self.array, self.random
+        for m, side in _LAYERS:
+            tiles = self._share(side)
+            shape = min(m, array.accumulator_rows), tiles * array.rows, tiles * array.cols
+            pair = self._plain if side > 100 or m > 100 else self._any_pair()
+            self._do(crossed_product(random, array, pair, shape, 1), "layers")
 
     def every_mode_in_every_row(self) -> None:
         """Ties and bounds, for each kind of sum, result and rounding, with sums held and not."""

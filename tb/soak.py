@@ -6,7 +6,8 @@ size, or a meeting of stalls and a reset.
 
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import cycle, islice
+from functools import partial
+from itertools import cycle, islice, product
 
 import numpy as np
 
@@ -35,6 +36,7 @@ class Soak(LockstepRun):
     def run(self) -> None:
         self.values(self._share(4000), most_rows=6, most_tiles=3)
         self.stalls()
+        self.every_gap()
         self.full_queues()
         self.stalls_amid_sums()
         self.resets()
@@ -56,13 +58,27 @@ class Soak(LockstepRun):
 
     def stalls(self) -> None:
         """Where there are block scales, a job in three has one for each weight."""
-        random = self.random
         for number in range(self._share(2400)):
             pair = self._plain if number % 3 else self._any_pair()
-            job = self._short_tiles(pair, most_results=24)
-            if pair[0].is_float and self.array.formats("scales"):
-                job.block_scales = random.uniform(1, 2, job.weights.shape).astype(np.float32)
-            self._do([job], "stalls", self._stalls.any)
+            job = self._scaled(self._short_tiles(pair, most_results=24))
+            self._do([job], "stalls", self._stalls.any if number % 7 else self._stalls.periodic)
+
+    def every_gap(self) -> None:
+        """One stream stops once, from each cycle in turn, while the rest run at their full rate."""
+        array, rtl, random = self.array, self._rtl, self.random
+        for m, pair in (3, self._plain), (40, self._any_pair()):
+            shape = min(m, array.accumulator_rows), 2 * array.rows, 2 * array.cols
+            job = as_declared(self._scaled(plain_job(random, shape, pair)), array)
+            self._do([job], "every gap")
+            beats, due = job_beats(array, job), matrix_cycles(array, *job.shape)
+            limit = 16 * (due + flight_cycles(array))
+            wanted = rtl.clock(beats, limit, job.place)[0]
+            for start in random.permutation(due)[: self._share(250)].tolist():
+                place = f"with a stream stopped from cycle {start} of a command"
+                for pattern in self._stalls.gaps(start, due):
+                    rtl.stalls = pattern
+                    if (rtl.clock(beats, limit, place)[0] != wanted).any():
+                        raise ProgramError(Fault.MISMATCH, f"{place}: its results are wrong")
 
     def full_queues(self) -> None:
         """Commands long enough to fill every queue, and to meet there with all that can happen."""
@@ -71,6 +87,11 @@ class Soak(LockstepRun):
             m = min(pick(random, 1, 2, 3, 4, 5, 8, 10, 20, 30), array.accumulator_rows)
             job = plain_job(random, (m, 1, int(random.integers(8, 40)) * array.cols), self._plain)
             self._do([job], "full queues", self._stalls.long if number < 40 else self._stalls.slow)
+        for m, k_tiles in islice(product((1, 2, 3, 5, 9, 40), (1, 2, 3)), self._share(18)):
+            m, pair = min(m, array.accumulator_rows), pick(random, self._plain, self._any_pair())
+            shape = m, k_tiles * array.rows, (2 * flight_cycles(array) // m + 2) * array.cols
+            stalls = partial(self._stalls.dammed, matrix_cycles(array, *shape))
+            self._do([plain_job(random, shape, pair)], "full queues", stalls)
 
     def stalls_amid_sums(self) -> None:
         """Unfinished sums lie in other rows for each tile along N, and stalls vary the distance
@@ -149,6 +170,11 @@ class Soak(LockstepRun):
                 job = plain_job(self.random, (2, _WRAPPING_K, 2), pair)
                 job.activations.T[:], job.weights[:] = map(integer_range, pair)
                 self._do([job], "long sums")
+
+    def _scaled(self, job: MatrixJob) -> MatrixJob:
+        if job.activation_type.is_float and self.array.formats("scales"):
+            job.block_scales = self.random.uniform(1, 2, job.weights.shape).astype(np.float32)
+        return job
 
     def _short_tiles(self, pair: Pair, most_results: int) -> MatrixJob:
         """These keep all the streams busy at once."""

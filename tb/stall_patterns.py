@@ -1,6 +1,7 @@
 """Stalls for the fast tests: a byte for each cycle, whose bits hold wgt, act, chn and res back."""
 
-from itertools import product
+from collections.abc import Iterator
+from itertools import pairwise, product
 
 import numpy as np
 from numpy.random import Generator
@@ -10,8 +11,9 @@ from penhold.spec.formats import Array
 from tb.declaration import flight_cycles
 
 _STREAMS = 4
-_ACTIVATIONS = 1
+_ACTIVATIONS, _RESULTS = 1, 3
 _CYCLES = 4096
+_GAP_CYCLES = 1, 3, 9, 27, 81
 # Each stream is free, slow, or the slowest by far.
 _CHANCES = (0, 0.3, 0.6), (0, 0.7, 0.94), (0, 0.9, 0.98), (0, 0.7, 0.94)
 
@@ -23,8 +25,24 @@ class StallPatterns:
         self._usual += map(self._steady, product(*_CHANCES))
 
     def any(self) -> Array:
-        pattern = self._usual[self._random.integers(len(self._usual))]
-        return np.roll(pattern, self._random.integers(_CYCLES))
+        """A third hold back one stream alone, so that the rest run at their full rate."""
+        random = self._random
+        pattern = np.roll(self._usual[random.integers(len(self._usual))], random.integers(_CYCLES))
+        return pattern & 1 << int(random.integers(_STREAMS)) if random.random() < 1 / 3 else pattern
+
+    def periodic(self) -> Array:
+        """Sources and sinks of a fixed rate, such as a bus of half the width."""
+        random = self._random
+        period = random.choice([2, 2, 3, 4, 4, 5, 8, 16])
+        one_free_cycle = np.arange(period)[:, None] != random.integers(period, size=_STREAMS)
+        held = one_free_cycle & (random.random((period, _STREAMS)) < random.choice([1, 0.5]))
+        held &= (np.arange(_STREAMS) == random.integers(_STREAMS)) | (random.random(_STREAMS) < 0.2)
+        return np.packbits(held, axis=1, bitorder="little").ravel()
+
+    def dammed(self, cycles: int) -> Array:
+        """No result leaves for so long, and then all may, perhaps slowly."""
+        after = self.any() * self._random.integers(2, dtype=np.uint8)
+        return np.concatenate([np.full(cycles, 1 << _RESULTS, np.uint8), after])
 
     def slow(self) -> Array:
         """Channel values and results move about as slowly as tiles do, so queues stay part full."""
@@ -48,12 +66,20 @@ class StallPatterns:
         pattern[start : start + random.integers(100, 2000)] = 1 << random.integers(_STREAMS)
         return pattern
 
+    def gaps(self, start: int, cycles: int) -> Iterator[Array]:
+        """In a job of so many cycles, each stream in turn stops once, for short and long times."""
+        for stream, (least, most) in product(range(_STREAMS), pairwise(_GAP_CYCLES)):
+            pattern = np.zeros(cycles + 2 * most, np.uint8)
+            pattern[start : start + self._random.integers(least, most)] = 1 << stream
+            yield pattern
+
     def of_any_kind(self) -> Array:
-        kinds = self.any, self.any, self.any, self.slow, self.stop_and_go, self.long, self._late
+        usual = self.any, self.any, self.periodic
+        kinds = *usual, *usual, self.slow, self.stop_and_go, self.long, self._late
         return kinds[self._random.integers(len(kinds))]()
 
     def _late(self) -> Array:
-        """Streams stop in turn, each for about as long as the pipeline or a queue takes to empty."""
+        """Streams stop in turn, each for up to three times as long as a row is in flight."""
         random, count = self._random, _CYCLES // 16
         lengths = random.integers(1, [40, 3 * flight_cycles(self._array)], (count, 2))
         held = np.stack([np.zeros(count, int), 1 << random.integers(_STREAMS, size=count)], 1)
