@@ -175,4 +175,8 @@ def _extremes(kind: PrimitiveType) -> Array:
 
 
 def _ragged(random: Generator, tiles: int, size: int) -> int:
-    return tiles * size - pick(random, 0, int(random.integers(size)))
+    """The last tile often has one live lane, or about half."""
+    half = size // 2 + pick(random, 0, 0, 1, -1)
+    return (
+        tiles * size - pick(random, 0, 0, -1, half, *random.integers(size, size=2).tolist()) % size
+    )

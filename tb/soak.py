@@ -58,15 +58,20 @@ class Soak(LockstepRun):
 
     def stalls(self) -> None:
         """Where there are block scales, a job in three has one for each weight."""
-        for number in range(self._share(2400)):
+        for number in range(self._share(2000)):
             pair = self._plain if number % 3 else self._any_pair()
             job = self._scaled(self._short_tiles(pair, most_results=24))
-            self._do([job], "stalls", self._stalls.any if number % 7 else self._stalls.periodic)
+            self._do([job], "stalls", self._stalls.any)
+        for _ in range(self._share(600)):
+            job = self._scaled(self._short_tiles(self._any_pair(), most_results=12))
+            self._do(
+                [job], "stalls", pick(self.random, self._stalls.periodic, self._stalls.together)
+            )
 
     def every_gap(self) -> None:
         """One stream stops once, from each cycle in turn, while the rest run at their full rate."""
         array, rtl, random = self.array, self._rtl, self.random
-        for m, pair in (3, self._plain), (40, self._any_pair()):
+        for m, pair in (1, self._any_pair()), (3, self._plain), (40, self._any_pair()):
             shape = min(m, array.accumulator_rows), 2 * array.rows, 2 * array.cols
             job = as_declared(self._scaled(plain_job(random, shape, pair)), array)
             self._do([job], "every gap")
@@ -95,7 +100,7 @@ class Soak(LockstepRun):
 
     def stalls_amid_sums(self) -> None:
         """Unfinished sums lie in other rows for each tile along N, and stalls vary the distance
-        between two adds to one. A few products take every row."""
+        between two adds to one. A few products take every row, and some columns are not finite."""
         array, random = self.array, self.random
         for number in range(self._share(500)):
             m = int(random.integers(1, min(8, array.accumulator_rows) + 1))
@@ -104,6 +109,9 @@ class Soak(LockstepRun):
             step = array.rows * pick(random, 2, 3)
             pair = pick(random, self._plain, self._any_pair())
             job = plain_job(random, (m, 2 * step, n_tiles * array.cols), pair)
+            if number % 3 == 0 and (_P.BF16, _P.BF16) in self._pairs:
+                job = plain_job(random, job.shape, (_P.BF16, _P.BF16))
+                job.weights[0, random.random(job.shape[2]) < 0.3] = pick(random, np.inf, np.nan)
             stalls = self._stalls.stop_and_go if number % 2 == 0 else self._stalls.any
             self._do(cut_along_k(job, step), "stalls amid sums", stalls)
         shape = min(48, array.accumulator_rows // 2), 2 * array.rows, 2 * array.cols
@@ -154,10 +162,13 @@ class Soak(LockstepRun):
             self._do(cut_along_k(plain_job(self.random, shape, pair), array.rows), "every row")
 
     def every_size(self) -> None:
-        """Each M, and each of the lower counts of tiles along K and along N."""
+        """Each M, with sums held and not, and each lower count of tiles along K and along N."""
         array, random = self.array, self.random
         for m in self._sizes(array.accumulator_rows):
             self._do([plain_job(random, (m, array.rows + 1, 1), self._plain)], "every size")
+            if 2 * m <= array.accumulator_rows:
+                held = plain_job(random, (m, 2, array.cols + 1), self._plain)
+                self._do(cut_along_k(held, 1), "every size")
         for tiles in self._sizes(130):
             k, n = (tiles * size - int(random.integers(size)) for size in (array.rows, array.cols))
             jobs = [plain_job(random, shape, self._plain) for shape in ((1, k, 1), (1, 1, n))]

@@ -1,7 +1,7 @@
 """Stalls for the fast tests: a byte for each cycle, whose bits hold wgt, act, chn and res back."""
 
 from collections.abc import Iterator
-from itertools import pairwise, product
+from itertools import chain, pairwise, permutations, product
 
 import numpy as np
 from numpy.random import Generator
@@ -39,6 +39,17 @@ class StallPatterns:
         held &= (np.arange(_STREAMS) == random.integers(_STREAMS)) | (random.random(_STREAMS) < 0.2)
         return np.packbits(held, axis=1, bitorder="little").ravel()
 
+    def together(self) -> Array:
+        """Streams stop one by one, and all start again in one cycle, as they do on a shared bus."""
+        random, longest = self._random, 3 * self._array.least_tile_cycles
+        lengths = random.integers(2, longest + 2, _CYCLES // longest + 1)
+        shares = random.choice([0, 0.5, 1, 1, 4], _STREAMS) * random.random(
+            (len(lengths), _STREAMS)
+        )
+        free = (1 + shares * lengths[:, None]).astype(int).repeat(lengths, 0)
+        since = np.arange(len(free)) - (lengths.cumsum() - lengths).repeat(lengths)
+        return np.packbits(since[:, None] >= free, axis=1, bitorder="little").ravel()
+
     def dammed(self, cycles: int) -> Array:
         """No result leaves for so long, and then all may, perhaps slowly."""
         after = self.any() * self._random.integers(2, dtype=np.uint8)
@@ -67,14 +78,19 @@ class StallPatterns:
         return pattern
 
     def gaps(self, start: int, cycles: int) -> Iterator[Array]:
-        """In a job of so many cycles, each stream in turn stops once, for short and long times."""
-        for stream, (least, most) in product(range(_STREAMS), pairwise(_GAP_CYCLES)):
-            pattern = np.zeros(cycles + 2 * most, np.uint8)
-            pattern[start : start + self._random.integers(least, most)] = 1 << stream
+        """In a job of so many cycles, each stream in turn stops once, for short and long times.
+        Then each does so while another, held from the first, waits to start in the same cycle."""
+        alone = product(range(_STREAMS), [None], pairwise(_GAP_CYCLES))
+        paired = ((*pair, _GAP_CYCLES[2:4]) for pair in permutations(range(_RESULTS), 2))
+        for stream, other, (least, most) in chain(alone, paired):
+            end = start + self._random.integers(least, most)
+            pattern = np.zeros(2 * cycles + 2 * most, np.uint8)
+            pattern[:end] = 0 if other is None else 1 << other
+            pattern[start:end] |= 1 << stream
             yield pattern
 
     def of_any_kind(self) -> Array:
-        usual = self.any, self.any, self.periodic
+        usual = self.any, self.any, self.periodic, self.together
         kinds = *usual, *usual, self.slow, self.stop_and_go, self.long, self._late
         return kinds[self._random.integers(len(kinds))]()
 
