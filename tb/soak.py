@@ -143,7 +143,8 @@ class Soak(LockstepRun):
     def power_ups(self) -> None:
         """A register that the reset misses may start at its right value, so try many states."""
         array = self.array
-        job = as_declared(plain_job(self.random, (2, 1, 2 * array.cols), self._plain), array)
+        shape = min(2, array.accumulator_rows), 1, 2 * array.cols
+        job = as_declared(plain_job(self.random, shape, self._plain), array)
         self._do([job], "power-ups")
         beats, limit = job_beats(array, job), 16 * matrix_cycles(array, *job.shape)
         wanted, _, cycles = self._rtl.clock(beats, limit, job.place)
