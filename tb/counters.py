@@ -34,25 +34,27 @@ def count_tiles(library: Path, settings: Settings, report: Report) -> None:
     assert along_k.bias is not None and along_n.bias is not None
     dots = (along_k.activations.T.astype(np.int64) * along_k.weights).reshape(_PERIOD, -1).sum(1)
     rows = along_n.activations.astype(np.int64) * along_n.weights + along_n.bias
-    for tiles in _COUNTS:
-        total = np.resize(dots, tiles).sum(keepdims=True) + along_k.bias
-        cases = (
-            ("k_tiles", along_k, (tiles * array.rows, 1), total[None]),
-            ("n_tiles", along_n, (1, tiles * array.cols), rows.reshape(_PERIOD, -1)),
-        )
-        for field, job, extents, period in cases:
-            beats, due = job_beats(array, job), matrix_cycles(array, 1, *extents)
-            beats = beats._replace(command=beats.command._replace(**{field: tiles}))
-            place = f"a command with {field} = {tiles:#x}"
-            results, _, cycles = unit.clock(beats, 2 * due, place)
-            report.commands += 1
-            report.results += len(results)
-            report.timed_commands += settings.check_cycles
-            results = results[:, : period.shape[1]]
-            wrong = results != np.resize(period.astype(np.uint32), results.shape)
-            if wrong.any():
-                report.value_errors.append(f"{place}: result beat {wrong.any(1).argmax()} is wrong")
-            if settings.check_cycles and cycles != due:
-                report.cycle_errors.append(f"{place}: took {cycles:,} cycles, not {due:,}")
-            if report.failures:
-                return
+    # In the last, the count along K is loaded again, for a second tile along N.
+    counts = [*(each for count in _COUNTS for each in ((count, 1), (1, count))), (_COUNTS[-1], 2)]
+    for k_tiles, n_tiles in counts:
+        if k_tiles == 1:
+            job, period = along_n, rows.reshape(_PERIOD, -1)
+        else:
+            totals = np.resize(dots, (n_tiles, k_tiles)).sum(1, keepdims=True)
+            job, period = along_k, totals + along_k.bias
+        beats = job_beats(array, job)
+        beats = beats._replace(command=beats.command._replace(k_tiles=k_tiles, n_tiles=n_tiles))
+        due = matrix_cycles(array, 1, k_tiles * array.rows, n_tiles * array.cols)
+        place = f"a command with k_tiles = {k_tiles:#x} and n_tiles = {n_tiles:#x}"
+        results, _, cycles = unit.clock(beats, 2 * due, place)
+        report.commands += 1
+        report.results += len(results)
+        report.timed_commands += settings.check_cycles
+        results = results[:, : period.shape[1]]
+        wrong = results != np.resize(period.astype(np.uint32), results.shape)
+        if wrong.any():
+            report.value_errors.append(f"{place}: result beat {wrong.any(1).argmax()} is wrong")
+        if settings.check_cycles and cycles != due:
+            report.cycle_errors.append(f"{place}: took {cycles:,} cycles, not {due:,}")
+        if report.failures:
+            return

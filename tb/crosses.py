@@ -3,15 +3,17 @@
 The other tests vary one thing at a time, and keep their large jobs plain.
 """
 
+from dataclasses import replace
 from itertools import product
 
-from penhold.spec.formats import Rounding
+from penhold.spec.formats import PrimitiveType, Rounding
 from penhold.spec.matrix import RESULT_TYPES, MatrixJob
 from tb.crossed_jobs import any_shape, crossed_product, in_parts, soiling_job, tied_product
 from tb.lockstep_run import LockstepRun
-from tb.random_jobs import pick
+from tb.random_jobs import pick, plain_job
 
 _LAYERS = (1, 130), (3, 66), (40, 33), (260, 17), (1024, 9)  # M, and the tiles along K and N
+_WRAPPING_K, _PARTS = 35_840, 20
 
 
 class Crosses(LockstepRun):
@@ -20,6 +22,7 @@ class Crosses(LockstepRun):
         self.every_mode_in_every_row()
         self.products(self._share(300), least_work=2000, most_work=20_000)
         self.layers()
+        self.long_sums_in_every_row()
 
     def products(self, count: int, least_work: int, most_work: int) -> None:
         """Some cut another product short, and some follow a job full of NaNs."""
@@ -58,6 +61,18 @@ class Crosses(LockstepRun):
             n_tiles = min(pick(random, 1, 1, 2, 4) if parts > 1 else 1, array.accumulator_rows)
             m, n = array.accumulator_rows // n_tiles, n_tiles * array.cols
             self._do_somehow(in_parts(random, small, m, [3] * parts, n), "every mode")
+
+    def long_sums_in_every_row(self) -> None:
+        """One command of great products, again and again, until the sums pass 2^31."""
+        array, random, pair = self.array, self.random, (PrimitiveType.U8,) * 2
+        if pair not in self._pairs or not array.accumulators:
+            return
+        m = min(array.accumulator_rows, 32 * array.rows, self._share(1024))
+        job = plain_job(random, (m, _WRAPPING_K // _PARTS, array.cols), pair)
+        job.activations |= 0xF8
+        job.weights[:, ::2] |= 0xF8
+        parts = [replace(job, start=n == 0, finish=n == _PARTS - 1) for n in range(_PARTS)]
+        self._do(parts, "long sums")
 
     def _do_somehow(self, jobs: list[MatrixJob], part: str) -> None:
         random = self.random
