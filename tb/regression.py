@@ -3,8 +3,9 @@
 import os
 import shlex
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
+from multiprocessing import get_context
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -24,14 +25,10 @@ from tb.settings import REPLAY_FILE, ROOT, Settings
 from tb.simulator import WAVES_FILE, Run, build, run_test
 
 WORKERS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-_FIRST_TARGETS_ONLY = {
-    "system": 1,
-    "network": 1,
-    "counters": 1,
-    "soak": 2,
-    "corners": 2,
-    "crosses": 2,
-    "commands": 2,
+_SOME_TARGETS_ONLY = {  # of the standard ones, by place
+    **dict.fromkeys(("system", "network", "counters"), (0,)),
+    **dict.fromkeys(("soak", "corners", "commands"), (0, 1)),
+    "crosses": (1,),
 }
 
 
@@ -86,16 +83,16 @@ class Regression:
             for seed in seeds
             for number, target in enumerate(self.targets)
             for test in tests
-            if number < _FIRST_TARGETS_ONLY.get(test, len(self.targets))
+            if (len(self.targets) == 1 or number in _SOME_TARGETS_ONLY.get(test, [number]))
             and not plan.lack(test, target.chip.array)
         ]
         runs = []
         for target in self.targets if self.rtl.is_foreign else ():
             answering_library(self.rtl, target.chip.array)  # one message, not one for each test
-        with ThreadPoolExecutor(WORKERS) as pool:
+        with ProcessPoolExecutor(WORKERS, get_context("spawn")) as pool:
             if set(tests) - NATIVE_TESTS.keys():
                 list(pool.map(self._program, self.targets))
-            for run in pool.map(lambda case: self._run(*case), work):
+            for run in pool.map(self._run, *zip(*work, strict=True)):
                 show(run)
                 runs.append(run)
         return runs
@@ -141,7 +138,7 @@ class Regression:
         return next(target for target in self.targets if target.chip == run.settings.chip)
 
     def _program(self, target: Target) -> Path:
-        coverage = self.coverage and target is self.targets[0]
+        coverage = self.coverage and target == self.targets[0]
         return build(self.rtl, target.chip.array, coverage=coverage, waves=self.waves)
 
     def _run(self, target: Target, test: str, seed: int) -> Run:
