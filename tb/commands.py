@@ -65,7 +65,8 @@ class Commands:
                     if self._reference.refusals(command):
                         self._offer(command, REFUSAL_CYCLES, "between products")
         cycles = int(random.integers(REFUSAL_CYCLES + 3))
-        self._rtl.refuses(seen[-1]._replace(start=1), cycles)  # which ends in a reset
+        start = pick(random, 0, 1) | seen[-1].finish  # so that it is legal, and ends in a reset
+        self._rtl.refuses(seen[-1]._replace(start=start, finish=pick(random, 0, 1)), cycles)
         self._reference.reset()
         self._offer(seen[-1]._replace(start=0), REFUSAL_CYCLES, f"after a reset in cycle {cycles}")
         return seen[-1]

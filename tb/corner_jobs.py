@@ -131,6 +131,18 @@ def hard_sums(random: Generator, array: MacArray, m: int, n: int) -> MatrixJob:
     return replace(_sums(random, places), bias=bias)
 
 
+def full_trees(random: Generator, array: MacArray, n: int) -> MatrixJob:
+    """Great products of one sign fill the adder tree, and a small one ends the sum in a lone bit.
+    The bias takes the great ones away again."""
+    great = random.choice([1, -1], n) * random.choice([1, 1.5, 1.5, 1.75, 255 / 128], n)
+    factor = pick(random, 1, 1.5, 1.5, 255 / 128)
+    weights = np.tile(great, (array.rows, 1))
+    small = random.choice([1, -1], n) * 2.0 ** -random.integers(array.alignment_window + 2, size=n)
+    weights[random.integers(array.rows, size=n), np.arange(n)] = small
+    bias = (-factor * great * (array.rows - 1)).astype(np.float32)
+    return _job(random, np.full((1, array.rows), factor), weights, bias=bias)
+
+
 def extreme_operands(random: Generator, array: MacArray, m: int, n: int) -> MatrixJob:
     """Zeros of both signs, subnormals and the largest values, in any lane."""
 

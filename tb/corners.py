@@ -32,6 +32,8 @@ class Corners(LockstepRun):
             step = array.accumulator_rows
             parts = (job.activations[top : top + step] for top in range(0, job.shape[0], step))
             self._do([replace(job, activations=part) for part in parts], "every exponent")
+        for _ in range(self._share(20)):
+            self._do([corner_jobs.full_trees(random, array, n)], "full trees")
         for _ in range(self._share(300)):
             self._do([corner_jobs.hard_sums(random, array, m, n)], "hard sums")
             self._do([corner_jobs.extreme_operands(random, array, m, n)], "extreme operands")

@@ -13,6 +13,7 @@ from tb.lockstep_run import LockstepRun
 from tb.random_jobs import pick, plain_job
 
 _LAYERS = (1, 130), (3, 66), (40, 33), (260, 17), (1024, 9)  # M, and the tiles along K and N
+_MOST_ROWS = 4096
 _WRAPPING_K, _PARTS = 35_840, 20
 
 
@@ -42,13 +43,19 @@ class Crosses(LockstepRun):
             self._do_somehow(jobs, "crosses")
 
     def layers(self) -> None:
-        """Long along all three sides at once, as a language model's are."""
+        """Long along all three sides at once, as a language model's are; and then its vocabulary,
+        which has more tiles along N than the accumulators have rows."""
         array, random = self.array, self.random
         for m, side in _LAYERS:
             tiles = self._share(side)
             shape = min(m, array.accumulator_rows), tiles * array.rows, tiles * array.cols
             pair = self._plain if side > 100 or m > 100 else self._any_pair()
             self._do(crossed_product(random, array, pair, shape, 1), "layers")
+        tiles = self._share(min(array.accumulator_rows, _MOST_ROWS) * 3 // 2 + 1)
+        shape = 1, 2 * array.rows, tiles * array.cols - array.cols // 2
+        self._rtl.noise = random
+        self._do(crossed_product(random, array, self._plain, shape, 1), "layers")
+        self._rtl.noise = None
 
     def every_mode_in_every_row(self) -> None:
         """Ties and bounds, for each kind of sum, result and rounding, with sums held and not."""

@@ -4,7 +4,7 @@ It runs a hundred times as many cycles as the pyuvm tests can, so it finds what 
 size, or a meeting of stalls and a reset.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import cycle, islice, product
@@ -12,7 +12,7 @@ from itertools import cycle, islice, product
 import numpy as np
 
 from penhold.errors import Fault, ProgramError
-from penhold.spec.formats import PrimitiveType, integer_range
+from penhold.spec.formats import Array, PrimitiveType, integer_range
 from penhold.spec.matrix import MatrixJob, matrix_cycles
 from penhold_sim.cosim.beats import job_beats
 from penhold_sim.cosim.rtl_unit import RtlMatrixUnit
@@ -37,6 +37,7 @@ class Soak(LockstepRun):
         self.values(self._share(4000), most_rows=6, most_tiles=3)
         self.stalls()
         self.every_gap()
+        self.every_arrival()
         self.full_queues()
         self.stalls_amid_sums()
         self.resets()
@@ -70,20 +71,24 @@ class Soak(LockstepRun):
 
     def every_gap(self) -> None:
         """One stream stops once, from each cycle in turn, while the rest run at their full rate."""
-        array, rtl, random = self.array, self._rtl, self.random
+        array, random = self.array, self.random
         for m, pair in (1, self._any_pair()), (3, self._plain), (40, self._any_pair()):
             shape = min(m, array.accumulator_rows), 2 * array.rows, 2 * array.cols
             job = as_declared(self._scaled(plain_job(random, shape, pair)), array)
-            self._do([job], "every gap")
-            beats, due = job_beats(array, job), matrix_cycles(array, *job.shape)
-            limit = 16 * (due + flight_cycles(array))
-            wanted = rtl.clock(beats, limit, job.place)[0]
-            for start in random.permutation(due)[: self._share(250)].tolist():
-                place = f"with a stream stopped from cycle {start} of a command"
-                for pattern in self._stalls.gaps(start, due):
-                    rtl.stalls = pattern
-                    if (rtl.clock(beats, limit, place)[0] != wanted).any():
-                        raise ProgramError(Fault.MISMATCH, f"{place}: its results are wrong")
+            due = matrix_cycles(array, *job.shape)
+            starts = random.permutation(due)[: self._share(250)].tolist()
+            gaps = ((start, gap) for start in starts for gap in self._stalls.gaps(start, due))
+            self._repeat(job, "with a stream stopped from cycle", gaps)
+
+    def every_arrival(self) -> None:
+        """The last channel values come in each cycle in turn, as slow results fill their queue."""
+        array, random = self.array, self.random
+        shape = min(flight_cycles(array) + 4, array.accumulator_rows), 1, 3 * array.cols
+        job = as_declared(plain_job(random, shape, self._plain), array)
+        due = 2 * matrix_cycles(array, *shape)
+        cycles = random.permutation(due)[: self._share(due)].tolist()
+        arrivals = ((each, self._stalls.third_channels(each, due)) for each in cycles)
+        self._repeat(job, "with its last channel values in cycle", arrivals)
 
     def full_queues(self) -> None:
         """Commands long enough to fill every queue, and to meet there with all that can happen."""
@@ -182,6 +187,18 @@ class Soak(LockstepRun):
                 job = plain_job(self.random, (2, _WRAPPING_K, 2), pair)
                 job.activations.T[:], job.weights[:] = map(integer_range, pair)
                 self._do([job], "long sums")
+
+    def _repeat(self, job: MatrixJob, what: str, stalls: Iterable[tuple[int, Array]]) -> None:
+        """The model checks the job once, and its results are then the same under each pattern."""
+        array, rtl = self.array, self._rtl
+        self._do([job], "every gap")
+        beats = job_beats(array, job)
+        limit = 16 * (matrix_cycles(array, *job.shape) + flight_cycles(array))
+        wanted = rtl.clock(beats, limit, job.place)[0]
+        for when, pattern in stalls:
+            rtl.stalls, place = pattern, f"{what} {when} of a command"
+            if (rtl.clock(beats, limit, place)[0] != wanted).any():
+                raise ProgramError(Fault.MISMATCH, f"{place}: its results are wrong")
 
     def _scaled(self, job: MatrixJob) -> MatrixJob:
         if job.activation_type.is_float and self.array.formats("scales"):

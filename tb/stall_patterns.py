@@ -11,8 +11,9 @@ from penhold.spec.formats import Array
 from tb.declaration import flight_cycles
 
 _STREAMS = 4
-_ACTIVATIONS, _RESULTS = 1, 3
+_ACTIVATIONS, _CHANNELS, _RESULTS = 1, 2, 3
 _CYCLES = 4096
+_SECOND_BEAT_CYCLE = 8  # the first has been taken by then
 _GAP_CYCLES = 1, 3, 9, 27, 81
 # Each stream is free, slow, or the slowest by far.
 _CHANCES = (0, 0.3, 0.6), (0, 0.7, 0.94), (0, 0.9, 0.98), (0, 0.7, 0.94)
@@ -88,6 +89,13 @@ class StallPatterns:
             pattern[:end] = 0 if other is None else 1 << other
             pattern[start:end] |= 1 << stream
             yield pattern
+
+    def third_channels(self, arrival: int, cycles: int) -> Array:
+        """Two channel beats come early, and the next at `arrival`. Results go at half rate."""
+        time = np.arange(2 * cycles)
+        waits = (time < arrival) & ~np.isin(time, (0, _SECOND_BEAT_CYCLE))
+        stalls: Array = (waits << _CHANNELS | time % 2 << _RESULTS).astype(np.uint8)
+        return stalls
 
     def of_any_kind(self) -> Array:
         usual = self.any, self.any, self.periodic, self.together
