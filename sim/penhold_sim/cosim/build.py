@@ -21,6 +21,8 @@ __all__ = ["FILE_LIST", "TOP", "Rtl"]
 ROLLED_LOOPS = ("--unroll-stmts", "1", "-fno-slice")
 
 _TOLERANT = ("-Wno-fatal", "-Werror-USERFATAL", "-Werror-USERERROR", "--no-timing", "--no-MMD")
+_LIBRARY_OBJECTS = "verilated*.o"
+_MOST_MACS_IN_ONE_FILE = 32 * 32  # beyond that, precompiling the headers pays
 _PLAIN_VERILOG = "+1364-2005ext+v"
 # Python may already have loaded an older C++ library than the compiler's, or another build.
 _SELF_CONTAINED = "-static-libstdc++ -static-libgcc -Wl,-Bsymbolic -Wl,--exclude-libs,libstdc++.a"
@@ -56,7 +58,7 @@ def checked_language(rtl: Rtl, array: MacArray) -> list[str]:
         check_ports(f"{rtl.top}, in {rtl.path},", header, wanted)
         (folder / "flags").write_text(" ".join(language))
 
-    folder = _cached(array, [rtl.digest, alone, _TOLERANT, wanted, tool])
+    folder = _cached(array.size, [rtl.digest, alone, _TOLERANT, wanted, tool])
     return (filled_once(folder, fill) / "flags").read_text().split()
 
 
@@ -65,6 +67,10 @@ def verilate(rtl: Rtl, array: MacArray, flags: Sequence[str], harness: Sequence[
     language = checked_language(rtl, array)
     tool = verilator()
     arguments = [*language, *overrides(rtl.parameters(array)), *ROLLED_LOOPS, *flags]
+    if not rtl.is_foreign and array.rows * array.cols <= _MOST_MACS_IN_ONE_FILE:
+        arguments += ["-MAKEFLAGS", "VM_PARALLEL_BUILDS=0"]
+    # Verilator's own library takes longer to compile than a small design, and suits any design.
+    library = _cached("library", [flags, tool, _cpu()])
 
     def fill(folder: Path) -> None:
         print(f"Building the {array.size} RTL with Verilator", file=sys.stderr)
@@ -74,15 +80,21 @@ def verilate(rtl: Rtl, array: MacArray, flags: Sequence[str], harness: Sequence[
         for path in harness:
             shutil.copy(path, work)
         common = ["--cc", "--exe", "--build", "-j", "0", *_TOLERANT]
+        for path in library.glob(_LIBRARY_OBJECTS):
+            shutil.copy(path, work)
+            common += ["-MAKEFLAGS", f"--assume-old={path.name}"]
         files = ["--top-module", TOP, *(path.name for path in harness), *rtl.whole.arguments()]
         outcome = tool.run([*common, "--Mdir", ".", "-o", "program", *arguments, *files], work)
         if outcome.returncode:
             raise _failure(rtl, outcome.stdout, folder)
         (work / "program").rename(folder / "program")
+        library.mkdir(exist_ok=True)
+        for path in work.glob(_LIBRARY_OBJECTS):
+            path.replace(library / path.name)
         shutil.rmtree(work)
 
     key = [rtl.digest, arguments, [path.read_bytes() for path in harness], tool, _cpu()]
-    return filled_once(_cached(array, key), fill) / "program"
+    return filled_once(_cached(array.size, key), fill) / "program"
 
 
 def shared_library(rtl: Rtl, array: MacArray) -> Path:
@@ -116,8 +128,8 @@ def _failure(rtl: Rtl, log: str, folder: Path) -> BuildError:
     return error
 
 
-def _cached(array: MacArray, key: object) -> Path:
-    name = f"{array.size}-{hashlib.sha256(repr(key).encode()).hexdigest()[:20]}"
+def _cached(label: str, key: object) -> Path:
+    name = f"{label}-{hashlib.sha256(repr(key).encode()).hexdigest()[:20]}"
     return cache_folder() / "builds" / name
 
 
