@@ -40,6 +40,7 @@ class Stalls(ControlSequence):
             await self.send(self.make.quick_operation(m=1, k_tiles=1, n_tiles=6))
             await self.send(self.make.quick_operation(k_tiles=3, n_tiles=2))
             await self.drain()
+        await self._dam_and_release()
         self.bfm.stalls = Bursts(random, 2 * flight_cycles(array))
         for pair in INTEGER_PAIR, FLOAT_PAIR:
             for operation in *self.chain(pair, 2), self.make.any_operation():
@@ -51,6 +52,17 @@ class Stalls(ControlSequence):
             shape = {"k_tiles": random.choice((1, 1, 2, 3)), "n_tiles": random.randint(1, 24)}
             await self.send(self.make.quick_operation(m=m, **shape))
             await self.drain(leaving=1)
+
+    async def _dam_and_release(self) -> None:
+        """Channel values and results stop until the operands wait, and then start together."""
+        array, bfm = self.array, self.bfm
+        channels = bfm.sources["chn"]
+        first = channels.moved
+        bfm.stalls = lambda stream: stream == "res" or (stream == "chn" and channels.moved > first)
+        await self.send(self.make.quick_operation(m=1, k_tiles=1, n_tiles=12))
+        await bfm.wait(2 * flight_cycles(array) + 2 * array.load_cycles)
+        bfm.stalls = lambda _: False
+        await self.drain()
 
     def _at_random(self, stalled: str, chance: float) -> Callable[[str], bool]:
         return lambda stream: stream == stalled and self.random.random() < chance
