@@ -1,5 +1,7 @@
+import gc
 import os
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -12,3 +14,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # the tests import ONNX Runtime themselves
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _frozen_heap():
+    """A server collects garbage for each client, which takes seconds over all that tests import."""
+    gc.collect()
+    gc.freeze()
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()  # or ONNX's bindings report leaks at exit
