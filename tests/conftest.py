@@ -24,4 +24,4 @@ def _frozen_heap():
 
 
 def pytest_sessionfinish():
-    gc.unfreeze()  # or ONNX's bindings report leaks at exit
+    gc.unfreeze()  # or pyslang reports leaks at exit

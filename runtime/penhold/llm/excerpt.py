@@ -15,6 +15,8 @@ USUAL_SKEW = 0.5
 _MOST_SKEW = 10
 _SAMPLED_TILES = 2  # of each size
 _CANDIDATE_DRAWS = 64
+_USUAL_LAYERS = 4
+_TOKEN_ERROR = 0.04
 _TURNS_A_JOB, _MOST_TURNS = 1 << 9, 1 << 30
 _AVERAGED_JOBS = 16
 _BLOCK_PARTS = ("gate", "up", "down")
@@ -44,19 +46,27 @@ class Excerpt:
 
     def next_draw(self, rows: int, used: int) -> Array:
         """The job's input `draw`. Where a few tiles of the first card must stand for all, it is
-        the best of several draws at giving that card tiles of the usual sizes."""
+        the best of several draws at giving that card tiles of the usual sizes, as full as usual:
+        a tile loads only the rows that hold tokens."""
         info, first = self._info, self._turn
         assert info.experts
         self._turn = (first + _TURNS_A_JOB) % _MOST_TURNS
         best = np.array([round(self.skew * routes.SKEW_UNITS), self._seed, first], np.int32)
-        if "expert_tiles" not in self.controls or len(info.experts.firsts) == 1:
+        if "expert_tiles" not in self.controls or (len(info.experts.firsts) == 1 and used == 1):
             return best
         ran = [n for stage in info.stages for n in layers_run(info, stage, self.layers)]
-        least = np.inf, np.inf
+        usual = _tiles(info, drawn_routes(info, info.sparse[:_USUAL_LAYERS], best, used), rows)
+        least = np.inf, np.inf, np.inf
         for turn in range(first, first + _TURNS_A_JOB):
             draw = np.array([*best[:2], turn], np.int32)
-            tiles = _tiles(info, drawn_routes(info, ran, draw, used), rows)[0]
-            missed = (tiles[:, 0].sum(1) == 0).sum(), (tiles.sum(1) * (tiles[:, 0] == 0)).sum()
+            choices = drawn_routes(info, ran, draw, used)
+            tiles = _tiles(info, choices, rows)[0]
+            sample = _tiles(info, choices, rows, _SAMPLED_TILES)[:, :, 0].sum(1)
+            missed = (
+                (tiles[:, 0].sum(1) == 0).sum(),
+                (tiles.sum(1) * (tiles[:, 0] == 0)).sum(),
+                max(_token_error(sample, usual.sum((1, 2))) - _TOKEN_ERROR, 0),
+            )
             if missed < least:
                 least, best = missed, draw
             if not any(least) or (not least[0] and turn >= first + _CANDIDATE_DRAWS):
@@ -105,6 +115,14 @@ def _tiles(info: LlmInfo, choices: Array, rows: int, limit: int | None = None) -
         for size, tiles in enumerate(table.tiles(choices[layer] - groups[group].start)):
             found[:, layer, group, size] = len(tiles[:limit]), sum(t[2] for t in tiles[:limit])
     return found
+
+
+def _token_error(sample: Array, whole: Array) -> float:
+    """The share by which `whole`'s tokens are missed, if its tiles are taken to be as full as
+    `sample`'s. Each is (2, tile sizes)."""
+    seen = sample[0] > 0
+    excess = sample[1, seen] / sample[0, seen] * whole[0, seen] - whole[1, seen]
+    return float(abs(excess.sum()) / max(whole[1].sum(), 1))
 
 
 def standing(info: LlmInfo, stage: range, model: SubModel, call: Call, choices: Array) -> Array:
